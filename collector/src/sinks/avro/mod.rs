@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use logchute_common::avro::{Call, EncodedHeaders, Status};
-use logchute_common::channel::{Changes, Span};
+use logchute_common::channel::{Changes, Position, Span};
 use logchute_common::config::{Address, Invalid};
 use logchute_common::monitor::{Counter, Part};
 use logchute_common::sync::Locked;
@@ -21,7 +21,6 @@ use tokio::time::Instant;
 use self::client::Client;
 pub use self::config::AvroConfig;
 use super::{Delivery, Destination, Sink, SinkContext};
-use crate::dead_letters::RecordKey;
 
 /// Events are sent at once; this paces the saving of the cursor, and so bounds what a crash repeats.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
@@ -32,17 +31,26 @@ const MAX_CALL_BYTES: usize = 4 << 20;
 /// What outlives a failed connection.
 #[derive(Debug, Default)]
 struct History {
+    /// The channel's epoch, within which positions are never reused.
+    epoch: u64,
     /// The newest batch that a server took events of, and how many.
-    taken: Option<(RecordKey, usize)>,
+    taken: Option<(Position, usize)>,
     /// The hosts that failed a call, and when.
     failures: Vec<(Address, Instant)>,
 }
 
 impl History {
-    fn events_taken(&self, key: RecordKey) -> usize {
+    /// A failed reload brings the old config back, history and all, over a channel that was opened anew.
+    fn enter(&mut self, epoch: u64) {
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            self.taken = None;
+        }
+    }
+
+    fn events_taken(&self, position: Position) -> usize {
         match self.taken {
-            Some((newest, events)) if key == newest => events,
-            Some((newest, _)) if key.epoch == newest.epoch && key < newest => usize::MAX,
+            Some((newest, events)) if position == newest => events,
+            Some((newest, _)) if position < newest => usize::MAX,
             _ => 0,
         }
     }
@@ -95,6 +103,7 @@ impl Destination for Avro {
     }
 
     async fn open(&self, context: &SinkContext) -> anyhow::Result<AvroSink> {
+        self.history.locked().enter(context.channel.view().epoch());
         let client = self.connect().await?;
         Ok(AvroSink { avro: self.clone(), part: context.part.clone(), client, connected_at: Instant::now() })
     }
@@ -140,14 +149,14 @@ impl Sink for AvroSink {
         }
         let sets = &events.description().header_sets;
         let headers: Vec<_> = sets.iter().map(|set| EncodedHeaders::new(&set.headers)).collect();
-        let (taken, mut call) = (self.avro.history.locked().events_taken(key), Call::default());
+        let (taken, mut call) = (self.avro.history.locked().events_taken(key.position), Call::default());
         for event in events.iter().skip(taken) {
             call.push(event.body, event.time_ms, &headers[event.header_set]);
             let is_full = call.event_count() == self.avro.config.batch_size.get()
                 || call.size_bytes() >= MAX_CALL_BYTES;
             if is_full || event.index + 1 == events.len() {
                 self.send(&std::mem::take(&mut call)).await?;
-                self.avro.history.locked().taken = Some((key, event.index + 1));
+                self.avro.history.locked().taken = Some((key.position, event.index + 1));
             }
         }
         Ok(())
@@ -159,5 +168,19 @@ impl Sink for AvroSink {
 
     async fn commit(&mut self, _: Span) -> anyhow::Result<Changes> {
         Ok(Changes::default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_was_taken_is_skipped_until_the_channel_is_opened_anew() {
+        let mut history = History { epoch: 1, taken: Some((500, 100)), ..History::default() };
+        history.enter(1);
+        assert_eq!([0, 500, 900].map(|position| history.events_taken(position)), [usize::MAX, 100, 0]);
+        history.enter(2);
+        assert_eq!([0, 500, 900].map(|position| history.events_taken(position)), [0; 3]);
     }
 }
