@@ -62,8 +62,13 @@ pub async fn run(mut config: Config, Node { monitor, stop, board }: Node) -> any
     intake.stop.cancel();
     let _ = timeout(FINISH_GRACE, poll_until(|| !receiver.has_open_shipments())).await;
     timeout(FINISH_GRACE, all_done(&mut sources)).await.unwrap_or(Ok(()))?;
-    let is_drained =
-        !stop.is_cancelled() && stop.run_until_cancelled(drain.empty(&channel, &receiver)).await.is_some();
+    let draining = async {
+        // A source that waits for room in a full channel outlasts its grace, and still has events to add.
+        all_done(&mut sources).await?;
+        drain.empty(&channel, &receiver).await;
+        anyhow::Ok(())
+    };
+    let is_drained = !stop.is_cancelled() && stop.run_until_cancelled(draining).await.transpose()?.is_some();
     let delivering = async {
         tokio::select! {
             () = async { channel.deliver(channel.flush().await).await } => true,
