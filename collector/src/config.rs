@@ -5,7 +5,7 @@ use logchute_common::admin::AdminConfig;
 use logchute_common::channel::ChannelConfig;
 use logchute_common::config::{Address, Document, Invalid, Name, Secret, Typed};
 use logchute_common::interceptors::Interceptors;
-use logchute_common::net::{ServerTls, check_exposure};
+use logchute_common::net::{ClientTls, ServerTls, check_exposure};
 use logchute_common::sources::{self, NetworkSource, Sources};
 use logchute_common::transport::bearer;
 use serde::Deserialize;
@@ -47,6 +47,16 @@ impl Config {
     pub fn rules(&self) -> Rules {
         self.sinks.iter().map(|(name, sink)| (name.to_string(), sink.rule())).collect()
     }
+
+    /// Towards its peers, a collector shows the certificate that it listens with.
+    pub fn peer_tls(&self) -> Option<ClientTls> {
+        self.tls.clone().map(|tls| ClientTls {
+            ca: tls.ca.or_else(|| self.peers_ca.clone()),
+            cert: Some(tls.cert),
+            key: Some(tls.key),
+            server_name: None,
+        })
+    }
 }
 
 impl Document for Config {
@@ -66,6 +76,9 @@ impl Document for Config {
             self.insecure,
         )?;
         self.token.as_ref().map(bearer).transpose().map_err(|error| Invalid::at(&["token"], error))?;
+        if let Some(tls) = self.peer_tls().filter(|_| self.peers_ca.is_some()) {
+            tls.load().map_err(|error| Invalid::at(&["peers_ca"], error))?;
+        }
         sources::validate(&self.sources)?;
         if self.sinks.values().all(|sink| sink.optional) {
             return Err(Invalid::at(&["sinks"], "at least one sink that is not optional is needed"));
@@ -73,5 +86,26 @@ impl Document for Config {
         self.sinks
             .iter()
             .try_for_each(|(name, sink)| sink.validate().map_err(|error| error.under(&["sinks", name])))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use logchute_common::config::parse;
+
+    use super::*;
+
+    #[test]
+    fn an_unreadable_peers_ca_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        crate::certs::write(folder.path(), &["localhost".to_owned()]).unwrap();
+        let load = |ca: &str| {
+            let [ca, cert, key] = [ca, "collector.pem", "collector.key"].map(|name| folder.path().join(name));
+            let tls = format!("peers_ca = {ca:?}\ntls = {{ cert = {cert:?}, key = {key:?} }}");
+            parse::<Config>(&format!("data_dir = 'data'\nsinks.out.type = 'stdout'\n{tls}"), None)
+        };
+        load("ca.pem").unwrap();
+        let error = load("missing.pem").unwrap_err().to_string();
+        assert!(error.contains("cannot read") && error.contains("missing.pem"), "{error}");
     }
 }

@@ -17,7 +17,7 @@ use logchute_common::channel::{Channel, Transaction};
 use logchute_common::id::Id;
 use logchute_common::interceptors::Interceptors;
 use logchute_common::monitor::{Counter, Monitor, Part, Role};
-use logchute_common::net::{ClientTls, Listener, MAX_CONNECTIONS};
+use logchute_common::net::{Listener, MAX_CONNECTIONS};
 use logchute_common::sync::Locked;
 use logchute_common::time::now_ms;
 use logchute_common::transport::Dialer;
@@ -50,20 +50,13 @@ pub struct Receiver {
 impl Receiver {
     pub fn new(config: &Config, channel: &Channel, monitor: &Monitor) -> anyhow::Result<Arc<Self>> {
         let registry = Registry::restore(channel.id(), channel.saved(&Registry::shelf()));
-        // Towards its peers, a collector shows the certificate and the token that it listens with.
-        let tls = config.tls.clone().map(|tls| ClientTls {
-            ca: tls.ca.or_else(|| config.peers_ca.clone()),
-            cert: Some(tls.cert),
-            key: Some(tls.key),
-            server_name: None,
-        });
         Ok(Arc::new(Self {
             channel: channel.clone(),
             epoch: channel.view().epoch(),
             part: monitor.part(Role::Source, "agents", "receiver"),
             registry: Mutex::new(registry.context("cannot read the record of shipments")?),
             interceptors: config.interceptors.clone(),
-            peers: Peers(Dialer::new(vec![config.peers.clone()], tls, config.token.as_ref())?),
+            peers: Peers(Dialer::new(vec![config.peers.clone()], config.peer_tls(), config.token.as_ref())?),
             stream_slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             closing: CancellationToken::new(),
         }))
