@@ -22,12 +22,14 @@ use tokio_util::task::TaskTracker;
 
 use self::books::Books;
 pub use self::config::{Ack, ForwardConfig};
+use self::dialer::Target;
 pub use self::dialer::{Client, Dialer, bearer, cause};
 pub use self::ledger::{Ledger, Shipment, Tally};
 pub use self::settle::call as call_settle;
 use self::shipment::Link;
 use crate::batch::Batch;
 use crate::channel::{Channel, Position};
+use crate::config::Address;
 use crate::id::Id;
 use crate::inlet::host_name;
 use crate::monitor::{Counter, Part};
@@ -57,18 +59,14 @@ pub struct Sender {
 }
 
 impl ForwardConfig {
-    fn dialer(&self) -> anyhow::Result<Dialer> {
-        Dialer::new(
-            vec![self.collectors.to_vec(), self.standby.clone()],
-            self.tls.clone(),
-            self.token.as_ref(),
-        )
+    fn dialer(&self, tiers: Vec<Vec<Address>>) -> anyhow::Result<Dialer> {
+        Dialer::new(tiers, self.tls.clone(), self.token.as_ref())
     }
 
     /// Checks that every address leads to a collector that accepts this sender. Sends no events.
     pub async fn probe(&self) -> anyhow::Result<()> {
         for address in self.collectors.iter().chain(&self.standby) {
-            let dialer = Dialer::new(vec![vec![address.clone()]], self.tls.clone(), self.token.as_ref())?;
+            let dialer = self.dialer(vec![vec![address.clone()]])?;
             let ask = async |mut client: Client| client.settle(SettleRequest::default()).await.map_err(cause);
             dialer.first_to_answer(ask).await?;
         }
@@ -84,7 +82,8 @@ impl ForwardConfig {
         stop: CancellationToken,
     ) -> anyhow::Result<()> {
         let books = Books::open(&channel, &part).context("cannot read the record of shipments")?;
-        let (dialer, resend_after) = (self.dialer()?, self.resend_after);
+        let dialer = self.dialer(vec![self.collectors.to_vec(), self.standby.clone()])?;
+        let resend_after = self.resend_after;
         Arc::new(Sender { channel, part, books, dialer, resend_after, narrow, stop }).run().await;
         Ok(())
     }
@@ -163,18 +162,7 @@ impl Sender {
         followers.spawn(async move {
             sender.books.save().await;
             if let Err(error) = sender.ship(id, link).await {
-                if sender
-                    .books
-                    .read(|ledger| ledger.shipment(id).is_some_and(|own| !own.unstaged().is_empty()))
-                {
-                    sender.part.count(Counter::Retries, 1);
-                    sender.part.problem(
-                        STREAM_PROBLEM,
-                        format_args!("the stream to {target} broke: {error:#}"),
-                        ADVICE,
-                    );
-                }
-                sender.books.write(|ledger| ledger.close(id));
+                sender.close_broken(id, &target, &error);
                 has_broken.cancel();
                 sender.settle(id, ticket).await;
             }
@@ -185,6 +173,19 @@ impl Sender {
             |ledger: &Ledger| ledger.shipment(id).is_none_or(|own| !own.is_sending() && !own.is_in_doubt());
         broke.run_until_cancelled(self.books.until(is_staged)).await;
         Ok(!broke.is_cancelled() && self.part.counted(Counter::Events) > staged_before)
+    }
+
+    /// A stream that breaks with nothing in flight is no problem, since nothing is left in doubt.
+    fn close_broken(&self, id: Id, target: &Target, error: &anyhow::Error) {
+        if self.books.read(|ledger| ledger.shipment(id).is_some_and(|own| !own.unstaged().is_empty())) {
+            self.part.count(Counter::Retries, 1);
+            self.part.problem(
+                STREAM_PROBLEM,
+                format_args!("the stream to {target} broke: {error:#}"),
+                ADVICE,
+            );
+        }
+        self.books.write(|ledger| ledger.close(id));
     }
 
     fn tickets(&self, wanted: impl Fn(&Shipment) -> bool) -> Vec<(Id, Ticket)> {
