@@ -132,8 +132,8 @@ pub fn connect(sources: &mut Vec<Source>, mut outputs: Vec<Output>) -> Vec<(Stri
         sources.iter().all(|source| source.keeps_source_header() && source.selector.header != "source");
     let origin = if is_source_header_ours { "source" } else { ORIGIN_HEADER };
     let sinks = Router { sources, outputs: &outputs, origin }.sinks();
-    let uses_origin = |(_, table): &(String, Table)| matches!(table.get("when"), Some(Value::Table(when)) if when.get(ORIGIN_HEADER).is_some());
-    if sinks.iter().any(uses_origin) {
+    let mut whens = sinks.iter().filter_map(|(_, table)| table.get("when"));
+    if whens.any(|when| matches!(when, Value::Table(when) if when.get(ORIGIN_HEADER).is_some())) {
         sources.iter_mut().for_each(|source| source.mark(ORIGIN_HEADER));
     }
     sinks
@@ -177,8 +177,8 @@ impl Router<'_, '_> {
             source.selector.default.contains_key(channel) && !source.selector.sends_all_to(channel)
         };
         let needing: Vec<_> = self.sources.iter().filter(needs_otherwise).collect();
-        let takes_too_much = self.cases().any(|reach| !self.has_when(reach) && !reach.contains_key(channel));
-        let takes_too_little = needing.iter().any(|source| self.has_when(&source.selector.default));
+        let takes_too_much = self.cases_without_when().any(|reach| !reach.contains_key(channel));
+        let takes_too_little = needing.iter().any(|source| self.default_has_when(&source.selector));
         if !needing.is_empty() && !takes_too_much && !takes_too_little {
             tables.push(table.clone().with("otherwise", true));
             return tables;
@@ -225,12 +225,19 @@ impl Router<'_, '_> {
         })
     }
 
-    /// Whether some sink's `when` matches this case of a source.
-    fn has_when(&self, case: &Reach) -> bool {
-        let defaulting = self.sources.iter().find(|source| std::ptr::eq(&source.selector.default, case));
-        case.keys().any(|channel| {
-            !self.takes_all(channel) && defaulting.is_none_or(|source| source.selector.sends_all_to(channel))
-        })
+    /// What `otherwise` takes. The sink of a channel that gets everything has no `when`.
+    fn cases_without_when(&self) -> impl Iterator<Item = &Reach<'_>> {
+        let selectors = || self.sources.iter().map(|source| &source.selector);
+        let named = selectors().flat_map(|selector| selector.by_value.values());
+        let defaulting = selectors().filter(|selector| !self.default_has_when(selector));
+        named
+            .filter(|reach| reach.keys().all(|channel| self.takes_all(channel)))
+            .chain(defaulting.map(|selector| &selector.default))
+    }
+
+    /// A `when` cannot name "any other value", so it matches a default only by taking the whole source.
+    fn default_has_when(&self, selector: &Selector) -> bool {
+        selector.default.keys().any(|channel| !self.takes_all(channel) && selector.sends_all_to(channel))
     }
 
     fn takes_all(&self, channel: &str) -> bool {
@@ -247,11 +254,9 @@ impl Router<'_, '_> {
 
     fn report_gaps(&self, sinks: &[(String, Table)]) {
         let is_required = |channel: &str| {
-            let names =
-                self.outputs.iter().filter(|output| output.channel == channel).map(|output| &output.name);
-            names
-                .into_iter()
-                .any(|name| sinks.iter().any(|(sink, table)| sink == name && table.get("optional").is_none()))
+            let mut required = sinks.iter().filter(|(_, table)| table.get("optional").is_none());
+            required
+                .any(|(name, _)| self.outputs.iter().any(|own| own.name == *name && own.channel == channel))
         };
         for Source { scope, selector, .. } in self.sources.iter().filter(|_| !sinks.is_empty()) {
             let by_value = selector.by_value.iter().map(|(value, reach)| (Some(value), reach));
