@@ -131,6 +131,11 @@ impl<'a> Scope<'a> {
         self.present(keys).for_each(|key| self.unsupported(key, why));
     }
 
+    /// A setting without a counterpart, which matters only if it asks for something else than logchute does.
+    pub fn lacking_if(&self, differs: bool, key: &str, why: &str) {
+        if differs { self.unsupported(key, why) } else { self.unnecessary(key, why) }
+    }
+
     /// A switch that has no counterpart, which matters only if it is on.
     pub fn lacking_if_on(&self, key: &str, why: &str) {
         if self.flag(key, false) { self.unsupported(key, why) } else { self.unnecessary(key, "it is off") }

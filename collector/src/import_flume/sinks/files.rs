@@ -201,14 +201,9 @@ fn compression(hdfs: &Scope) -> (&'static str, &'static str) {
 }
 
 fn suffix(scope: &Scope, key: &str, extension: &str) {
-    match scope.get(key) {
-        Some(suffix)
-            if !format!(".{extension}").ends_with(&format!(".{}", suffix.trim_start_matches('.'))) =>
-        {
-            scope.unsupported(key, format!("names end in `.{extension}`"));
-        }
-        _ => scope.unnecessary(key, &format!("names end in `.{extension}`")),
-    }
+    let ending = format!(".{extension}");
+    let fits = |suffix: &str| ending.ends_with(&format!(".{}", suffix.trim_start_matches('.')));
+    scope.lacking_if(!scope.get(key).is_none_or(fits), key, &format!("names end in `{ending}`"));
 }
 
 fn serializer(scope: &Scope) {
@@ -219,10 +214,8 @@ fn serializer(scope: &Scope) {
         scope.unsupported("serializer", format!("{LINES}; `format = \"json\"` adds its time and headers"));
         return scope.under("serializer").leave_out_for("serializer");
     }
-    scope.unnecessary("serializer serializer.appendNewline", LINES);
-    if !scope.flag("serializer.appendNewline", true) {
-        scope.unsupported("serializer.appendNewline", LINES);
-    }
+    scope.unnecessary("serializer", LINES);
+    scope.lacking_if(!scope.flag("serializer.appendNewline", true), "serializer.appendNewline", LINES);
 }
 
 fn identity(hdfs: &Scope, table: &mut Table) {

@@ -71,18 +71,18 @@ pub fn import<'a>(flume: &Scope<'a>, channels: &[&'a str], sources: &[Source]) -
             let is_standby = ranks.get(name).is_some_and(|&rank| rank > 0);
             Some((checked((*name).to_owned(), channel, scope, table)?, is_standby))
         };
-        outputs.extend(sinks.iter().filter_map(imported).reduce(merge).map(|(output, _)| output));
+        let mut imported = sinks.iter().filter_map(imported);
+        if let Some((mut first, _)) = imported.next() {
+            imported.for_each(|(other, is_standby)| merge(&mut first, &other, is_standby));
+            outputs.push(first);
+        }
 
         let scope = flume.under("channels").under(channel);
-        if scope.kind(&[channels::KAFKA]).is_some() && sinks.is_empty() {
-            let table = kafka::from_channel(&scope, &may_have);
-            outputs.extend(checked(
-                unused_name(&format!("{channel}-kafka"), &mut taken),
-                channel,
-                &scope,
-                table,
-            ));
-        } else if scope.kind(&[channels::KAFKA]).is_some() {
+        let is_kafka = scope.kind(&[channels::KAFKA]).is_some();
+        if is_kafka && sinks.is_empty() {
+            let name = unused_name(&format!("{channel}-kafka"), &mut taken);
+            outputs.extend(checked(name, channel, &scope, kafka::from_channel(&scope, &may_have)));
+        } else if is_kafka {
             scope.unsupported(
                 "type",
                 "the disk channel is used, so events do not pass through the topic, nor come from it",
@@ -119,11 +119,8 @@ fn import_one(scope: &Scope, may_have: MayHave) -> Result<Table, Refusal> {
     }
 }
 
-/// Takes another sink of the same channel into the first. Each comes with whether it is only a standby.
-fn merge<'a>(
-    (mut first, _): (Output<'a>, bool),
-    (other, is_standby): (Output<'a>, bool),
-) -> (Output<'a>, bool) {
+/// Takes another sink of the same channel into the first.
+fn merge(first: &mut Output, other: &Output, is_standby: bool) {
     let without = |table: &Table, keys: &[&str]| {
         let mut table = table.clone();
         keys.iter().for_each(|key| table.remove(key));
@@ -152,7 +149,6 @@ fn merge<'a>(
         );
         other.scope.leave_out("sink", Refusal::new("channel", why));
     }
-    (first, false)
 }
 
 /// Settles the sink groups. For each sink in a failover group, returns how many sinks are tried before it.

@@ -26,10 +26,8 @@ pub fn import<'a>(scope: &Scope<'a>, chain: &mut Chain<'a>) -> Result<Table, Ref
     );
     table.set_some("encoding", encoding(scope, "inputCharset")?);
     scope.unnecessary("decodeErrorPolicy", "bad bytes never stop a file");
-    scope.unnecessary("deserializer.outputCharset", "events are UTF-8");
-    if !scope.get("deserializer.outputCharset").is_none_or(super::is_utf8) {
-        scope.unsupported("deserializer.outputCharset", "events are UTF-8");
-    }
+    let writes_utf8 = scope.get("deserializer.outputCharset").is_none_or(super::is_utf8);
+    scope.lacking_if(!writes_utf8, "deserializer.outputCharset", "events are UTF-8");
 
     file_header(scope, chain)?;
     scope.lacking_if_on(
@@ -38,10 +36,9 @@ pub fn import<'a>(scope: &Scope<'a>, chain: &mut Chain<'a>) -> Result<Table, Ref
     );
     scope.unnecessary("basenameHeaderKey", "there is no such header");
     scope.unnecessary("pollDelay", "new files are noticed at once");
-    scope.unnecessary("consumeOrder", "the oldest file is read first");
-    if scope.get("consumeOrder").is_some_and(|order| order.eq_ignore_ascii_case("youngest")) {
-        scope.unsupported("consumeOrder", "the oldest file is read first");
-    }
+    let is_youngest_first =
+        scope.get("consumeOrder").is_some_and(|order| order.eq_ignore_ascii_case("youngest"));
+    scope.lacking_if(is_youngest_first, "consumeOrder", "the oldest file is read first");
     Ok(table)
 }
 
