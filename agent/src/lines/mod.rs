@@ -181,7 +181,8 @@ impl Format {
     }
 
     /// Cuts the next bytes of a stream into events, and says how many it consumed. The rest is an
-    /// unfinished line, to be passed again; with `complete` that is taken as a line too.
+    /// unfinished line, to be passed again; with `complete` that is taken as a line too. An unfinished
+    /// line at the start of `raw` goes out in pieces as far as it is too long.
     pub fn cut(&self, state: &mut CutState, raw: Bytes, complete: bool) -> (Block, usize) {
         let (bom, bom_bytes) = match state.bom() {
             Bom::NotSeenYet => Bom::of(&raw),
@@ -193,20 +194,21 @@ impl Format {
 
         let whole = encoding.whole_lines(&body);
         let raw_limit = max_bytes * encoding.unit_bytes();
+        let mut taken = if complete { body.len() } else { whole };
         // The margin leaves room for the line end of an event of exactly the largest size.
-        let overlong = !complete && whole == 0 && body.len() > raw_limit + 4;
-        let taken = match (complete, overlong) {
-            (true, _) => body.len(),
-            (_, true) => encoding.character_start(&body, raw_limit),
-            _ => whole,
-        };
+        while whole == 0 && body.len() - taken > raw_limit + 4 {
+            taken += encoding.character_start(&body[taken..], raw_limit);
+        }
+        let overlong = !complete && taken > whole;
         if taken == 0 && (!complete || raw.is_empty()) {
             return (Block::default(), 0);
         }
 
         let mut text = encoding.decode(body.slice(..taken));
         if taken > whole {
-            text = [&text[..], b"\n"].concat().into();
+            // A carriage return that ends a piece of a long line is text, and must not pass for half of a CRLF.
+            let line_end: &[u8] = if overlong { b"\r\n" } else { b"\n" };
+            text = [&text[..], line_end].concat().into();
         }
         text = without_carriage_returns(text);
         if state.mid_line && text.starts_with(b"\n") {

@@ -80,6 +80,19 @@ fn splits_only_what_is_too_long_and_between_characters() {
 }
 
 #[test]
+fn a_carriage_return_at_a_split_is_kept() {
+    let (first, second) = ("x".repeat(15) + "\r", "y".repeat(10));
+    assert_eq!(events("max_event_size = 16", format!("{first}{second}\r\n")), [first, second]);
+}
+
+#[test]
+fn an_endless_line_does_not_pile_up() {
+    let (format, mut state) = (format("max_event_size = 16"), CutState::default());
+    let (block, consumed) = format.cut(&mut state, vec![b'x'; 1000].into(), false);
+    assert_eq!((bodies(&block), block.splits, consumed), (vec!["x".repeat(16); 62], 62, 992));
+}
+
+#[test]
 fn a_line_end_that_comes_after_its_line_went_out_is_no_event() {
     let (format, mut state) = (Format::default(), CutState::default());
     assert_eq!(bodies(&format.cut(&mut state, "a".into(), true).0), ["a"]);
