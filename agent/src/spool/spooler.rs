@@ -22,6 +22,8 @@ const QUIET: Duration = Duration::from_secs(1);
 /// or for this long, if its writer is known to have it open.
 const QUIET_WHILE_OPEN: Duration = Duration::from_secs(600);
 const RESCAN: Duration = Duration::from_secs(5);
+/// For a file that could not be handled, unless it changes.
+const RETRY_DELAY: Duration = Duration::from_secs(60);
 /// Small files share their syncs, up to this many.
 const FILES_PER_ROUND: usize = 512;
 const KEY_PREFIX: &str = "spool 1 ";
@@ -37,6 +39,8 @@ pub struct Spooler {
     open_for_writing: HashSet<PathBuf>,
     /// Files that could not be handled, as they were then.
     failed: HashMap<PathBuf, (Stat, Instant)>,
+    /// The size of the file being sent, and of those that are ready after it.
+    ready_bytes: u64,
 }
 
 /// Without the device, whose number may change at a reboot.
@@ -52,7 +56,17 @@ impl Spooler {
             checkpoints.insert(key, Progress::decode(value).context("a saved position is damaged")?);
         }
         let (format, open_for_writing, failed) = (config.format(), HashSet::new(), HashMap::new());
-        Ok(Self { config, format, inlet, mode, watcher, checkpoints, open_for_writing, failed })
+        Ok(Self {
+            config,
+            format,
+            inlet,
+            mode,
+            watcher,
+            checkpoints,
+            open_for_writing,
+            failed,
+            ready_bytes: 0,
+        })
     }
 
     pub fn run(mut self) -> anyhow::Result<()> {
@@ -72,9 +86,9 @@ impl Spooler {
             });
             let (ready, waiting): (Vec<_>, Vec<_>) =
                 found.into_iter().partition(|(path, stat)| self.time_to_wait(path, stat).is_zero());
-            let mut unread_bytes = ready.iter().map(|(_, stat)| stat.size).sum();
+            self.ready_bytes = ready.iter().map(|(_, stat)| stat.size).sum();
             for files in ready.chunks(FILES_PER_ROUND) {
-                self.handle(files, &mut unread_bytes);
+                self.handle(files);
             }
             if self.mode.once {
                 if listed.is_err() || !self.failed.is_empty() {
@@ -161,7 +175,7 @@ impl Spooler {
             return Duration::ZERO;
         }
         match self.failed.get(path) {
-            Some((failed, at)) if failed == stat => (12 * RESCAN).saturating_sub(at.elapsed()),
+            Some((failed, at)) if failed == stat => RETRY_DELAY.saturating_sub(at.elapsed()),
             _ => {
                 let quiet = if self.open_for_writing.contains(path) { QUIET_WHILE_OPEN } else { QUIET };
                 quiet.saturating_sub(stat.unmodified_for().max(stat.unchanged_for()))
@@ -169,7 +183,7 @@ impl Spooler {
         }
     }
 
-    fn handle(&mut self, files: &[(PathBuf, Stat)], unread_bytes: &mut u64) {
+    fn handle(&mut self, files: &[(PathBuf, Stat)]) {
         let (mut sent, mut last_receipt) = (Vec::new(), None);
         for (path, stat) in files {
             match self.send_file(path, stat) {
@@ -180,8 +194,8 @@ impl Spooler {
                 Ok(None) => {}
                 Err(error) => self.fail(path, stat, "read", &error),
             }
-            *unread_bytes -= stat.size;
-            self.inlet.part().set_lag(&self.config.dir.to_string_lossy(), *unread_bytes, None);
+            self.show_lag(stat, stat.size);
+            self.ready_bytes -= stat.size;
         }
         // Commits are ordered, so the last one vouches for all.
         if last_receipt.and_then(|receipt| self.wait_for(receipt.safe())).is_none() {
@@ -202,6 +216,13 @@ impl Spooler {
         }
     }
 
+    /// Shows how far behind the folder is, once `read_bytes` of the current file are read.
+    fn show_lag(&self, current: &Stat, read_bytes: u64) {
+        let bytes = self.ready_bytes - read_bytes.min(current.size);
+        let arrived_ms = current.changed_ns / 1_000_000;
+        self.inlet.part().set_lag(&self.config.dir.to_string_lossy(), bytes, Some(arrived_ms));
+    }
+
     fn fail(&mut self, path: &Path, stat: &Stat, verb: &str, error: &io::Error) {
         self.failed.insert(path.to_owned(), (*stat, Instant::now()));
         let message = format_args!("cannot {verb} {}: {error}", path.display());
@@ -218,13 +239,15 @@ impl Spooler {
             return Ok(None);
         }
         let file = files::open(path)?;
-        let mut content: Box<dyn Content> = match Packing::of(&file)? {
-            Packing::Plain => Box::new(Plain { file: &file, size: stat.size }),
-            packing => Box::new(Archive::open(&file, packing)?),
+        let (mut content, is_plain): (Box<dyn Content>, _) = match Packing::of(&file)? {
+            Packing::Plain => (Box::new(Plain { file: &file, size: stat.size }), true),
+            packing => (Box::new(Archive::open(&file, packing)?), false),
         };
         let mut progress = self.checkpoints.get(&key(stat)).cloned().unwrap_or_default();
         let mut is_complete = false;
         while !self.mode.stop.is_cancelled() && Stat::of(&file)?.id == stat.id {
+            // A position in an archive counts unpacked bytes, so all of it is behind until it is done.
+            self.show_lag(stat, if is_plain { progress.position() } else { 0 });
             let before = progress.clone();
             let (block, is_last) = match next_block(&mut progress, &mut *content, &self.format, is_complete) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {

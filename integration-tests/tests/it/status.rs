@@ -76,6 +76,18 @@ fn a_silent_store_has_stalled_and_a_long_roll_interval_has_not() {
 }
 
 #[test]
+fn a_spool_folder_shows_the_unread_part_of_its_only_file() {
+    let (site, text) = (Site::new(), lines("a", 0..200_000));
+    site.write("in/a", &text);
+    // With no collector the channel fills, long before the file is read.
+    let _agent = site.start_agent("channel.max_size = '64KiB'\n[sources.drop]\ntype = 'spool'\ndir = 'in'");
+    let partly_read = text.len() as u64 / 2..text.len() as u64;
+    site.agent_admin.wait_for_part("drop", |source| {
+        source.behind.iter().any(|folder| partly_read.contains(&folder.bytes) && folder.age_seconds > 0)
+    });
+}
+
+#[test]
 fn the_port_is_private_unless_told_otherwise() {
     let site = Site::new();
     for (role, rest) in [("collector", "--to out"), ("agent", "--to 127.0.0.1:1 a.log")] {
