@@ -32,6 +32,15 @@ impl<'de> Deserialize<'de> for Secret {
 
 struct SecretVisitor;
 
+/// serde's own message would repeat the number.
+macro_rules! refuse_numbers {
+    ($($visit:ident($number:ty)),*) => {$(
+        fn $visit<E: de::Error>(self, _: $number) -> Result<Secret, E> {
+            Err(E::invalid_type(de::Unexpected::Other("a number"), &self))
+        }
+    )*};
+}
+
 impl<'de> Visitor<'de> for SecretVisitor {
     type Value = Secret;
 
@@ -43,10 +52,7 @@ impl<'de> Visitor<'de> for SecretVisitor {
         if text.is_empty() { Err(E::custom("the secret is empty")) } else { Ok(Secret(text.to_owned())) }
     }
 
-    // The default would repeat the number in its message.
-    fn visit_i64<E: de::Error>(self, _: i64) -> Result<Secret, E> {
-        Err(E::invalid_type(de::Unexpected::Other("a number"), &self))
-    }
+    refuse_numbers!(visit_i64(i64), visit_u64(u64), visit_i128(i128), visit_u128(u128), visit_f64(f64));
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Secret, A::Error> {
         #[derive(serde::Deserialize)]

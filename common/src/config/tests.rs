@@ -96,3 +96,14 @@ fn variables_expand_inside_strings_and_secrets_stay_hidden() {
     assert!(!format!("{example:?}").contains("hush"));
     assert!(example.token.unwrap().matches(b"hush"));
 }
+
+#[test]
+fn a_secret_that_lacks_its_quotes_is_not_repeated() {
+    for zeros in [0, 15, 20, 34] {
+        for end in ["", ".5"] {
+            let message =
+                read(&format!("data_dir = 'd'\ntoken = 18345{}{end}", "0".repeat(zeros))).unwrap_err();
+            assert!(message.contains("line 2, `token`") && !message.contains("8345"), "{message}");
+        }
+    }
+}
