@@ -3,6 +3,7 @@
 use anyhow::{Context, bail};
 use logchute_common::channel::{Channel, ChannelConfig, Medium};
 use logchute_common::cli::{DryRunFlags, Sample, ShownEvent, block_on, log_dry_run, print};
+use logchute_common::config::Name;
 use logchute_common::daemon::ConfigSource;
 use logchute_common::inlet::Inlet;
 use logchute_common::monitor::{Monitor, Role};
@@ -15,11 +16,11 @@ pub fn run(DryRunFlags { config, source, json, sample }: DryRunFlags) -> anyhow:
     let (path, sample) = (std::path::absolute(&sample)?, Sample::read(&sample)?);
     let Config { sources, .. } = ConfigSource::file(&config)?.load()?;
     let mut chosen =
-        sources.iter().filter(|(name, _)| source.as_deref().is_none_or(|wanted| wanted == &***name));
+        sources.iter().filter(|(name, _)| source.as_deref().is_none_or(|wanted| wanted == name.as_str()));
     let (Some((name, source)), None) = (chosen.next(), chosen.next()) else {
         bail!(
             "choose with --source among: {}",
-            sources.keys().map(|name| &**name).collect::<Vec<_>>().join(", ")
+            sources.keys().map(Name::as_str).collect::<Vec<_>>().join(", ")
         );
     };
 

@@ -38,8 +38,7 @@ impl Config {
 
 impl Checked for Config {
     fn summary(&self) -> String {
-        let sources =
-            self.sources.iter().map(|(name, own)| format!("{} ({})", &**name, own.kind.type_name()));
+        let sources = self.sources.iter().map(|(name, own)| format!("{name} ({})", own.kind.type_name()));
         format!("{} → {}", sources.collect::<Vec<_>>().join(", "), self.collectors())
     }
 
