@@ -10,13 +10,14 @@ mod tests;
 mod watchdog;
 
 use std::path::Path;
+use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use tokio::runtime::{Builder, Handle};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 pub use self::source::{ConfigSource, default_data_dir};
@@ -79,85 +80,95 @@ where
     F: Future<Output = anyhow::Result<()>> + Send + 'static,
 {
     Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut hangup = signal(SignalKind::hangup())?;
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let mut stop_signal =
-            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-
+        let (mut hangup, mut stop_signals) = (signal(SignalKind::hangup())?, StopSignals::listen()?);
         let mut config: C = source.load()?;
         let board = Arc::new(Board::new(C::ROLE));
         let watchdog = Watchdog::start(&board, &Handle::current());
         let mut port = Port::default();
+        // The config to go back to.
         let mut previous = None;
-        loop {
+        'runs: loop {
             board.enter(Phase::Starting);
             let node =
                 Node { monitor: board.monitor.clone(), stop: Default::default(), board: board.clone() };
             let opened = port.follow(config.admin(), &board).await;
-            let (work, watchdog, for_run) =
-                (pipeline(config.clone(), node.clone()), watchdog.clone(), board.clone());
-            let running = blocking(move || {
-                opened.and_then(|()| run_to_the_end(work, max_threads, &for_run, &watchdog))
+            let mut running = pin!({
+                let (work, board, watchdog) =
+                    (pipeline(config.clone(), node.clone()), board.clone(), watchdog.clone());
+                blocking(move || opened.and_then(|()| run_to_the_end(work, max_threads, &board, &watchdog)))
             });
-            tokio::pin!(running);
 
-            let next = loop {
+            let reloaded = loop {
                 tokio::select! {
                     outcome = &mut running => match (outcome, previous.take()) {
-                        (Err(error), Some(previous)) if board.running_for() < RELOAD_TRIAL => {
+                        (Err(error), Some(old)) if board.running_for() < RELOAD_TRIAL => {
                             board.reload_failed("the new config cannot run, so the old one is back", &error);
-                            break Next::Restore(previous);
+                            config = old;
+                            continue 'runs;
                         }
                         (outcome, _) => return outcome,
                     },
                     _ = hangup.recv() => {
                         board.reload_asked();
                         match reload(source, &config, &board) {
-                            Ok(new) => break Next::Reload(new),
+                            Ok(new) => break Some(new),
                             Err(error) => board.reload_failed("the old config stays", &error),
                         }
                     }
-                    () = stop_signal() => break Next::Exit,
+                    () = stop_signals.next() => break None,
                 }
             };
-            let new = match next {
-                Next::Restore(old) => {
-                    config = old;
-                    continue;
-                }
-                Next::Reload(new) => Some(new),
-                Next::Exit => None,
-            };
-            let mut is_exiting = new.is_none();
-            board.enter(if is_exiting { Phase::Stopping } else { Phase::Reloading });
+            board.enter(if reloaded.is_some() { Phase::Reloading } else { Phase::Stopping });
             node.stop.cancel();
-            let deadline = tokio::time::Instant::now() + STOP_LIMIT;
-            let outcome = loop {
-                tokio::select! {
-                    outcome = &mut running => break outcome,
-                    () = tokio::time::sleep_until(deadline) => exit_now("the pipeline did not stop in time"),
-                    () = stop_signal() => if std::mem::replace(&mut is_exiting, true) {
-                        exit_now("stopped by a second signal")
-                    },
-                }
-            };
-            let Some(new) = new.filter(|_| !is_exiting) else { return outcome };
+            let (outcome, reloaded) = wind_down(running, reloaded, &mut stop_signals, &board).await;
+            let Some(new) = reloaded else { return outcome };
             let old = std::mem::replace(&mut config, new);
-            // One that has just failed is nothing to go back to.
-            if outcome.inspect_err(|error| tracing::warn!("before the reload: {error:#}")).is_ok() {
-                previous = Some(old);
-            } else {
-                previous.get_or_insert(old);
+            match outcome {
+                Ok(()) => previous = Some(old),
+                Err(error) => {
+                    tracing::warn!("before the reload: {error:#}");
+                    // One that has just failed is only a last resort.
+                    previous.get_or_insert(old);
+                }
             }
         }
     })
 }
 
-enum Next<C> {
-    Exit,
-    Reload(C),
-    Restore(C),
+/// SIGTERM and SIGINT.
+struct StopSignals(Signal, Signal);
+
+impl StopSignals {
+    fn listen() -> std::io::Result<Self> {
+        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.0.recv() => {}
+            _ = self.1.recv() => {}
+        }
+    }
+}
+
+/// Waits for a pipeline that was told to stop. Gives its outcome, and `reloaded` unless a signal called that off.
+async fn wind_down<C>(
+    mut running: impl Future<Output = anyhow::Result<()>> + Unpin,
+    mut reloaded: Option<C>,
+    stop_signals: &mut StopSignals,
+    board: &Board,
+) -> (anyhow::Result<()>, Option<C>) {
+    let deadline = tokio::time::Instant::now() + STOP_LIMIT;
+    loop {
+        tokio::select! {
+            outcome = &mut running => return (outcome, reloaded),
+            () = tokio::time::sleep_until(deadline) => exit_now("the pipeline did not stop in time"),
+            () = stop_signals.next() => match reloaded.take() {
+                Some(_) => board.enter(Phase::Stopping),
+                None => exit_now("stopped by a second signal"),
+            },
+        }
+    }
 }
 
 fn reload<C: Program>(source: &ConfigSource, running: &C, board: &Board) -> anyhow::Result<C> {
