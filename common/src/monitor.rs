@@ -16,12 +16,21 @@ use crate::time::now_ms;
 /// Problems past this many in one part are logged but not kept, so that memory stays bounded.
 const MAX_PROBLEMS: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     Source,
     Channel,
     Sink,
+}
+
+impl Role {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Channel => "channel",
+            Self::Sink => "sink",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -78,7 +87,7 @@ pub struct Problem {
 }
 
 /// How far behind a file or a sender is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Lag {
     pub bytes: u64,
     /// When the oldest of those bytes began to wait.
@@ -86,7 +95,7 @@ pub struct Lag {
 }
 
 /// A part's record at one moment.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Report {
     pub role: Role,
     pub name: String,

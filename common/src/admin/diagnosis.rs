@@ -223,9 +223,9 @@ impl Gauges {
         }
     }
 
-    fn judge(&self, mut part: PartStatus, view: &View, is_failing: bool, now_ms: i64) -> ChannelStatus {
+    fn judge(&self, mut part: PartStatus, view: &View, is_unwritable: bool, now_ms: i64) -> ChannelStatus {
         let Self { capacity_bytes, is_full, committing_for } = *self;
-        if committing_for > SLOW_COMMIT || is_failing {
+        if committing_for > SLOW_COMMIT || is_unwritable {
             part.stall(Problem {
                 message: "a write to the channel does not return".to_owned(),
                 advice: "Check the disk of `data_dir`".to_owned(),

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Activity, PartStatus, Phase, Status};
-use crate::monitor::{Counter, Role};
+use crate::monitor::Counter;
 
 pub(super) struct Metrics<'a>(pub &'a Status);
 
@@ -34,11 +34,7 @@ impl Display for Metrics<'_> {
         let mut by_part = |name, help, value: &dyn Fn(&PartStatus) -> u64| {
             describe(f, name, help)?;
             status.parts().try_for_each(|(role, part)| {
-                let role = match role {
-                    Role::Source => "source",
-                    Role::Channel => "channel",
-                    Role::Sink => "sink",
-                };
+                let role = role.word();
                 // A name has no character that would need escaping.
                 let labels = format_args!("role=\"{role}\",name=\"{}\",type=\"{}\"", part.name, part.kind);
                 writeln!(f, "logchute_{name}{{{labels}}} {}", value(part))

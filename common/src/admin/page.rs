@@ -54,7 +54,7 @@ impl Display for Page<'_> {
             age(status.uptime_seconds),
             Text(&status.summary),
         )?;
-        for (owner, _, problem) in status.problems() {
+        for (owner, problem) in status.problems() {
             write!(
                 f,
                 r#"<div class="problem"><h3>{} <span>for {}</span></h3>"#,

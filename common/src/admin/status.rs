@@ -102,21 +102,15 @@ impl Status {
         sources.chain(channel).chain(self.sinks.iter().map(|part| (Role::Sink, part)))
     }
 
-    /// Every problem with whose it is, and whether it stalls delivery. Those that do come first.
-    pub(super) fn problems(&self) -> Vec<(String, bool, &Problem)> {
-        let own = self.parts().flat_map(|(role, part)| {
-            part.problems
-                .iter()
-                .map(move |problem| (part.title(role), part.state == Activity::Stalled, problem))
-        });
-        let mut all: Vec<_> = self
-            .reload_problem
-            .iter()
-            .map(|problem| ("the config".to_owned(), false, problem))
-            .chain(own)
-            .collect();
-        all.sort_by_key(|(_, stalls, _)| !stalls);
-        all
+    /// Every problem with whose it is. Those that stall delivery come first.
+    pub(super) fn problems(&self) -> impl Iterator<Item = (String, &Problem)> {
+        let of_parts = |stalled: bool| {
+            self.parts()
+                .filter(move |(_, part)| (part.state == Activity::Stalled) == stalled)
+                .flat_map(|(role, part)| part.problems.iter().map(move |problem| (part.title(role), problem)))
+        };
+        let of_config = self.reload_problem.iter().map(|problem| ("the config".to_owned(), problem));
+        of_parts(true).chain(of_config).chain(of_parts(false))
     }
 
     pub(super) fn ago(&self, problem: &Problem) -> String {

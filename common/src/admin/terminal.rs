@@ -17,7 +17,7 @@ impl Display for Status {
         let uptime = age(self.uptime_seconds);
         line(f, format_args!("{program} {version} on {host}: {}, up {uptime}", self.phase.word()))?;
         line(f, format_args!("{}  {}", self.health.word().to_uppercase(), self.summary))?;
-        for (owner, _, problem) in self.problems() {
+        for (owner, problem) in self.problems() {
             writeln!(f)?;
             line(f, format_args!("{owner}, for {}:", self.ago(problem)))?;
             explain(f, problem)?;
@@ -42,7 +42,7 @@ impl Status {
                 _ => spark(&part.history),
             };
             rows.push([
-                format!("{role:?}").to_lowercase(),
+                role.word().to_owned(),
                 flow(part.name.clone()),
                 part.kind.clone(),
                 part.state.word().to_owned(),
