@@ -5,6 +5,7 @@ use std::net::TcpStream;
 
 use logchute_common::admin::{PartStatus, Status};
 
+use crate::wait::PATIENCE;
 use crate::{free_address, wait_for};
 
 pub struct Admin {
@@ -24,6 +25,7 @@ impl Admin {
     /// The code and the body, or `None` if nothing answers.
     pub fn get_as(&self, host: &str, path: &str) -> Option<(u16, String)> {
         let (mut stream, mut answer) = (TcpStream::connect(&self.address).ok()?, String::new());
+        stream.set_read_timeout(Some(PATIENCE)).ok()?;
         write!(stream, "GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n").ok()?;
         stream.read_to_string(&mut answer).ok()?;
         Some((answer.split(' ').nth(1)?.parse().ok()?, answer.split_once("\r\n\r\n")?.1.to_owned()))
@@ -48,4 +50,12 @@ impl Admin {
         });
         find(&status).unwrap()
     }
+}
+
+/// The sum of the series on an admin port's `/metrics` whose text starts with `prefix`. There must be one.
+#[track_caller]
+pub fn metric(admin: &str, prefix: &str) -> f64 {
+    let (_, text) = Admin { address: admin.to_owned() }.get("/metrics").expect("the admin port answers");
+    let values = text.lines().filter(|line| line.starts_with(prefix)).map(|line| line.rsplit(' ').next());
+    values.map(|value| value.unwrap().parse::<f64>().unwrap()).reduce(|a, b| a + b).expect(prefix)
 }

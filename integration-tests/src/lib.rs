@@ -11,7 +11,6 @@ pub mod disk_image;
 pub mod forward;
 pub mod hbase;
 mod kafka;
-mod metrics;
 pub mod oracle;
 pub mod process;
 pub mod raw_sender;
@@ -21,9 +20,8 @@ pub mod treasure_data;
 pub mod wait;
 pub mod writer;
 
-pub use admin::Admin;
+pub use admin::{Admin, metric};
 pub use dead_letters::read_dead_letters;
-pub use metrics::metric;
 pub use oracle::{Oracle, Verdict};
 pub use process::Process;
 pub use sandbox::{Sandbox, free_address, published_files, read_published};

@@ -52,7 +52,7 @@ fn every_example_in_the_manual_is_valid() {
     let (sandbox, mut faults, mut checked) = (sandbox_with_certificates(), Vec::new(), 0);
     let pages =
         [repository().join("README.md")].into_iter().chain(published_files(&repository().join("docs")));
-    for page in pages.filter(|path| path.exists() && path.extension().is_some_and(|kind| kind == "md")) {
+    for page in pages.filter(|path| path.extension().is_some_and(|kind| kind == "md")) {
         for (role, config) in examples(&fs::read_to_string(&page).unwrap()) {
             faults.extend(fault(&sandbox, role, config).map(|fault| format!("{}: {fault}", page.display())));
             checked += 1;

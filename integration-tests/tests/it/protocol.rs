@@ -91,7 +91,7 @@ async fn a_flooding_sender_and_a_frozen_one_do_not_starve_a_quiet_one() {
 }
 
 #[tokio::test]
-async fn the_health_service_needs_no_token_and_turns_to_not_serving_at_a_stop() {
+async fn the_health_service_needs_no_token_and_turns_to_not_serving_at_a_drain() {
     let (sandbox, address) = (Sandbox::new(), free_address());
     // A store that is down keeps a drain from finishing.
     let settings = format!("[sinks.out]\ntype = 'forward'\ncollectors = ['{}']", free_address());
@@ -103,9 +103,7 @@ async fn the_health_service_needs_no_token_and_turns_to_not_serving_at_a_stop() 
     let _collector = sandbox.collector("collector", &address, &format!("token = 'secret'\n{settings}"));
 
     let endpoint = tonic::transport::Endpoint::from_shared(format!("http://{address}")).unwrap();
-    let connection = wait_for("the collector", || {
-        std::net::TcpStream::connect(&address).ok().map(|_| endpoint.connect_lazy())
-    });
+    let connection = endpoint.connect_lazy();
     let mut statuses =
         HealthClient::new(connection).watch(HealthCheckRequest::default()).await.unwrap().into_inner();
     assert_eq!(statuses.message().await.unwrap().unwrap().status(), ServingStatus::Serving);

@@ -89,14 +89,14 @@ fn a_damaged_state_loses_nothing(side: Side, data: &str) {
         rig.write_for(Duration::from_millis(50));
         rig.process(side).kill();
         let is_harmed = harm_state(&mut rig, data, way);
-        let logged = rig.process(side).log().len();
+        let logged = rig.log(side).len();
         rig.process(side).restart();
         rig.flow();
-        assert!(is_harmed || !rig.process(side).log()[logged..].contains("rebuilt"));
+        assert!(is_harmed || !rig.log(side)[logged..].contains("rebuilt"));
     }
     let verdict = rig.finish();
     assert_eq!((verdict.lost, verdict.torn), (0, 0));
-    assert!(rig.process(side).log().contains("events may be delivered twice"));
+    assert!(rig.log(side).contains("events may be delivered twice"));
 }
 
 #[test]

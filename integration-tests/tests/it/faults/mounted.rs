@@ -37,15 +37,8 @@ fn power_cuts_that_shorten_the_logs_lose_and_repeat_nothing_more() {
     let cuts = scale("LOGCHUTE_POWER_CUTS", 10);
     for _ in 0..cuts {
         // Stands for the kernel writing some of a log back.
-        File::open(
-            rig.random
-                .choice(rig.sandbox.path(LOGS).read_dir().unwrap().collect::<Vec<_>>())
-                .unwrap()
-                .unwrap()
-                .path(),
-        )
-        .and_then(|log| log.sync_data())
-        .unwrap();
+        let logs = rig.files(LOGS);
+        File::open(rig.random.choice(logs).unwrap()).unwrap().sync_data().unwrap();
         rig.await_next_fault();
         rig.cut_power(&[Side::Agent], &[WEB]);
         if rig.random.bool() {
@@ -160,11 +153,11 @@ fn a_disk_that_another_program_fills_and_frees_stops_nothing_for_good() {
     for (side, disk) in
         [(Side::Agent, AGENT_DATA), (Side::Collector, COLLECTOR_DATA), (Side::Collector, STORE)]
     {
-        let logged = rig.process(side).log().len();
+        let logged = rig.log(side).len();
         // The other program also takes whatever we give back.
         rig.write_until("a message about the disk", |rig| {
             rig.disk(disk).fill();
-            let log = if side == Side::Agent { rig.agent.log() } else { rig.collector.log() };
+            let log = rig.log(side);
             ["is full", "No space left"].iter().any(|message| log[logged..].contains(message))
         });
         for _ in 0..20 {
@@ -185,9 +178,7 @@ fn a_start_on_a_full_disk_says_so_and_damages_nothing() {
         rig.disk(disk).fill();
         // The first start lives on the reserve. The second finds that gone too.
         rig.process(side).restart();
-        rig.write_until("a message about the disk", |rig| {
-            if side == Side::Agent { rig.agent.log() } else { rig.collector.log() }.contains("is full")
-        });
+        rig.write_until("a message about the disk", |rig| rig.log(side).contains("is full"));
         rig.process(side).kill();
         rig.disk(disk).fill();
         rig.process(side).restart();

@@ -108,6 +108,13 @@ impl Rig {
         }
     }
 
+    pub fn log(&self, side: Side) -> String {
+        match side {
+            Side::Agent => self.agent.log(),
+            Side::Collector => self.collector.log(),
+        }
+    }
+
     pub fn any_side(&mut self) -> Side {
         if self.random.bool() { Side::Agent } else { Side::Collector }
     }
