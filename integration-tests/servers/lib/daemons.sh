@@ -37,7 +37,8 @@ launch_daemon() {
   local component=$1
   if is_running "$component"; then return; fi
   if is_listening "$component"; then
-    die "port $(port "$component") for $component is taken; set another LOGCHUTE_SERVICES_INSTANCE"
+    die "port $(port "$component") for $component is taken;" \
+      "set another LOGCHUTE_SERVICES_INSTANCE, or for the demo LOGCHUTE_DEMO_INSTANCE"
   fi
   note "starting $component"
   rm -f "$DIR/$component.ready"
