@@ -11,6 +11,10 @@ use logchute_common::cli::{ChannelCommand, Folder, LogFlags, SharedCommand};
 use logchute_common::daemon;
 use logchute_common::net::raise_descriptor_limit;
 
+/// Also serves librdkafka, which allocates each record on one thread and frees it on another. glibc is slow at that.
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 #[derive(Parser)]
 #[command(version, about, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 struct Cli {

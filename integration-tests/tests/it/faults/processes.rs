@@ -1,10 +1,13 @@
 //! Kills, freezes, cut and silent connections, and clocks that jump.
 
+use std::process::Command;
 use std::time::Duration;
 
+use logchute_common::time::now_ms;
+use logchute_integration_tests::process::output_of;
 use logchute_integration_tests::{Sandbox, Verdict, scale};
 
-use super::rig::{Rig, Setup, Side, preload};
+use super::rig::{Rig, Setup, Side};
 
 #[test]
 fn kills_at_any_moment_lose_and_repeat_nothing() {
@@ -47,21 +50,23 @@ fn a_silent_connection_is_given_up_and_settled() {
 #[test]
 fn clock_jumps_change_neither_the_lines_nor_their_order() {
     let clock = Sandbox::new();
-    let set_clock = |time: &str| {
-        clock.write("next", time);
-        std::fs::rename(clock.path("next"), clock.path("now")).unwrap();
+    let shift_clock = |seconds: i64| {
+        clock.write("next", seconds.to_string());
+        std::fs::rename(clock.path("next"), clock.path("shift")).unwrap();
     };
-    set_clock("+0");
+    let (source, library) =
+        (concat!(env!("CARGO_MANIFEST_DIR"), "/shifted_clock.rs"), clock.path("clock.so"));
+    output_of(
+        Command::new("rustc").args(["--edition=2024", "--crate-type=cdylib", source, "-o"]).arg(&library),
+    );
     let environment = vec![
-        preload("libfaketime", "/libfaketimeMT.so.1"),
-        ("FAKETIME_TIMESTAMP_FILE", clock.path("now").display().to_string()),
-        ("FAKETIME_NO_CACHE", "1".into()),
-        // Setting the clock leaves the monotonic one alone.
-        ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
+        ("LD_PRELOAD", library.display().to_string()),
+        ("CLOCK_SHIFT_FILE", clock.path("shift").display().to_string()),
     ];
     let mut rig = Rig::start(Setup { environment, ..Setup::default() });
-    for jump in ["-1h", "+45d", "@2001-01-01 00:00:00", "+10y", "+0"] {
-        set_clock(jump);
+    let (day, new_year_2001) = (86_400, 978_307_200);
+    for seconds in [-3600, 45 * day, new_year_2001 - now_ms() / 1000, 3650 * day, 0] {
+        shift_clock(seconds);
         rig.flow();
         for side in [Side::Collector, Side::Agent] {
             rig.process(side).restart();
