@@ -7,6 +7,7 @@ use super::status::seconds_between;
 use super::trends::{Pace, SILENT_SAMPLES, passed_on_bytes};
 use super::{Activity, Behind, Board, ChannelStatus, Health, PartStatus, Phase, Status};
 use crate::channel::{Channel, Hold, View};
+use crate::channel::{DISK_PROBLEM, WRITE_PROBLEM};
 use crate::inlet::host_name;
 use crate::monitor::{Counter, Lag, Problem, Report, Role};
 use crate::sync::Locked;
@@ -17,7 +18,7 @@ use crate::words::{age, shortened};
 const MAX_LISTED: usize = 10;
 const MAX_TEXT_BYTES: usize = 2000;
 /// The channel's problems that keep every event out of it.
-const BLOCKING_PROBLEMS: [&str; 2] = ["write", "disk"];
+const BLOCKING_PROBLEMS: [&str; 2] = [WRITE_PROBLEM, DISK_PROBLEM];
 const SLOW_COMMIT: Duration = Duration::from_secs(10);
 
 impl Board {

@@ -72,7 +72,7 @@ impl Log {
             for record in &transaction.records {
                 let segment = self.extend(&mut view, record.span);
                 let (_, pieces) = writes.entry(segment).or_insert((record.span.start - segment, Vec::new()));
-                pieces.extend_from_slice(&record.pieces);
+                pieces.extend(record.pieces());
             }
             let mut own_changes = transaction.changes.clone();
             if self.store.is_volatile() {
@@ -156,10 +156,9 @@ impl Log {
 
 /// What a consumer has let go of, and what it lets go of if room is short.
 fn released_and_spare(Consumer { progress, hold }: &Consumer) -> (Spans, Spans) {
-    let passed_on = || progress.delivered.iter().chain(progress.staged.iter()).collect::<Spans>();
     match hold {
-        Hold::UntilDelivered => (progress.delivered.clone(), passed_on()),
-        Hold::UntilStaged => (passed_on(), passed_on()),
+        Hold::UntilDelivered => (progress.delivered.clone(), progress.passed_on()),
+        Hold::UntilStaged => (progress.passed_on(), progress.passed_on()),
         Hold::WhileThereIsRoom => (progress.delivered.clone(), Progress::up_to(Position::MAX).delivered),
     }
 }

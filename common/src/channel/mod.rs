@@ -46,6 +46,7 @@ pub use self::state::{Changes, Shelf, State};
 pub use self::store::Store;
 pub use self::transaction::{Append, Damage, Progress, Transaction};
 pub use self::view::{Consumer, Epoch, Hold, View};
+pub(crate) use self::writer::{DISK_PROBLEM, WRITE_PROBLEM};
 use self::writer::{Queue, Shared};
 use crate::id::Id;
 use crate::monitor::{Monitor, Part, Role};
@@ -111,6 +112,7 @@ impl Channel {
             monitor: monitor.clone(),
             queue: Mutex::new(Queue { tail: log.view().head, ..Queue::default() }),
             work: Default::default(),
+            newest: Default::default(),
             room_changed: Default::default(),
             view: Default::default(),
             delivered: Default::default(),

@@ -28,7 +28,8 @@ pub struct Reader {
     consumer: Part,
     /// What is left to hand out.
     wanted: Span,
-    ready: VecDeque<Record>,
+    /// Each with the time at which it entered the channel, if that is known.
+    ready: VecDeque<(Entry, Option<i64>)>,
     reading: Option<BoxFuture<'static, io::Result<Vec<Record>>>>,
     /// A consumer may tell a store or a collector that it is past damage, so the report must be on disk first.
     reporting: Option<Commit>,
@@ -59,17 +60,20 @@ impl Reader {
                 reporting.await;
                 self.reporting = None;
             }
-            if let Some(record) = self.ready.pop_front() {
-                self.wanted.start = record.span.end;
-                self.note_wait(&record);
-                return Ok(Entry { span: record.span, batch: record.batch });
+            if let Some((entry, stored_at_ms)) = self.ready.pop_front() {
+                self.wanted.start = entry.span.end;
+                self.note_wait(stored_at_ms);
+                return Ok(entry);
             }
             if let Some(reading) = &mut self.reading {
                 let records = reading.await;
                 self.reading = None;
-                self.ready = records?.into();
-                for record in self.ready.iter().filter(|record| record.batch.is_none()) {
-                    self.reporting = self.report(record);
+                for record in records? {
+                    if record.batch.is_none() {
+                        self.reporting = self.report(&record);
+                    }
+                    let stored_at_ms = record.label.map(|label| label.stored_at_ms);
+                    self.ready.push_back((Entry { span: record.span, batch: record.batch }, stored_at_ms));
                 }
                 continue;
             }
@@ -77,17 +81,28 @@ impl Reader {
             let available = span(self.wanted.start, self.wanted.end.min(view.head));
             if available.is_empty() {
                 self.view.changed().await.expect("the reader keeps its channel alive");
-            } else {
+            } else if !self.take_newest(available) {
                 let store = self.channel.shared.store.clone();
                 self.reading = Some(blocking(move || view.read(&*store, available)).boxed());
             }
         }
     }
 
-    fn note_wait(&self, record: &Record) {
-        let label = record.label.as_ref().filter(|_| record.span.end < self.view.borrow().head);
+    /// Takes what the last commit holds from the start of `available`, which saves reading it back. False if nothing.
+    fn take_newest(&mut self, available: Span) -> bool {
+        let newest = self.channel.shared.newest.locked();
+        let from_start = newest.iter().skip_while(|record| record.span.start != available.start);
+        for record in from_start.take_while(|record| record.span.end <= available.end) {
+            let entry = Entry { span: record.span, batch: Some(record.batch.clone()) };
+            self.ready.push_back((entry, Some(record.stored_at_ms)));
+        }
+        !self.ready.is_empty()
+    }
+
+    fn note_wait(&self, stored_at_ms: Option<i64>) {
+        let since_ms = stored_at_ms.filter(|_| self.wanted.start < self.view.borrow().head);
         let waited =
-            Duration::from_millis(label.map_or(0, |label| (now_ms() - label.stored_at_ms).max(0) as u64));
+            Duration::from_millis(since_ms.map_or(0, |since_ms| (now_ms() - since_ms).max(0) as u64));
         self.channel.handle.congestion.locked().note_read(self.consumer.name(), waited, Instant::now());
     }
 

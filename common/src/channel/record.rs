@@ -55,15 +55,25 @@ impl Label {
     }
 }
 
-/// A record ready to be written, in two pieces so that the batch is not copied.
+/// A record ready to be written.
 #[derive(Clone, Debug)]
 pub(super) struct Encoded {
     pub span: Span,
-    pub pieces: [Bytes; 2],
+    pub stored_at_ms: i64,
+    /// The header and the label.
+    front: Bytes,
+    pub batch: Batch,
+}
+
+impl Encoded {
+    /// Two, so that the batch is not copied.
+    pub fn pieces(&self) -> [Bytes; 2] {
+        [self.front.clone(), self.batch.encoded().clone()]
+    }
 }
 
 pub(super) fn encode(position: Position, label: &Label, batch: &Batch) -> Encoded {
-    let label = label.encode_to_vec();
+    let (stored_at_ms, label) = (label.stored_at_ms, label.encode_to_vec());
     let mut fields = Vec::with_capacity(HEADER_BYTES);
     fields.put_u64_le(position);
     fields.put_u32_le(label.len() as u32);
@@ -71,7 +81,7 @@ pub(super) fn encode(position: Position, label: &Label, batch: &Batch) -> Encode
     fields.put_u32_le(crc32fast::hash(&label));
     let front = [&crc32fast::hash(&fields).to_le_bytes(), fields.as_slice(), &label].concat();
     let end = position + (front.len() + batch.encoded().len()) as u64;
-    Encoded { span: span(position, end), pieces: [front.into(), batch.encoded().clone()] }
+    Encoded { span: span(position, end), stored_at_ms, front: front.into(), batch: batch.clone() }
 }
 
 /// What was found in a span. Damage leaves the label or the batch out.

@@ -22,6 +22,11 @@ impl Progress {
         Self { delivered: [span(0, cursor)].into_iter().collect(), staged: Spans::default() }
     }
 
+    /// What has been delivered or staged.
+    pub(super) fn passed_on(&self) -> Spans {
+        self.delivered.iter().chain(self.staged.iter()).collect()
+    }
+
     /// Everything before it has been delivered.
     pub fn cursor(&self) -> Position {
         self.delivered.first_gap().start

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, oneshot, watch};
 
+use super::record::Encoded;
 use super::{Hold, Log, Position, Spans, Store, Transaction, View};
 use crate::monitor::{Counter, Monitor, Part, Role};
 use crate::sync::Locked;
@@ -19,6 +20,10 @@ const BUSY_BYTES: u64 = 8 << 10;
 /// How often a full disk is checked for new space.
 const SPACE_POLL: Duration = Duration::from_millis(250);
 
+/// The keys of the channel's problems that status looks for.
+pub const WRITE_PROBLEM: &str = "write";
+pub const DISK_PROBLEM: &str = "disk";
+
 /// What the channel's handles share with the writer.
 pub(super) struct Shared {
     pub store: Arc<dyn Store>,
@@ -27,6 +32,8 @@ pub(super) struct Shared {
     pub monitor: Monitor,
     pub queue: Mutex<Queue>,
     pub work: Condvar,
+    /// The records of the last commit that had any. A reader that keeps up takes them from here.
+    pub newest: Mutex<Vec<Encoded>>,
     pub room_changed: Notify,
     pub view: watch::Sender<Arc<View>>,
     pub delivered: watch::Sender<Position>,
@@ -95,12 +102,16 @@ impl Shared {
                 return;
             }
             let bytes = transactions.iter().map(Transaction::record_bytes).sum();
+            let appends = transactions.iter().filter(|transaction| !transaction.records.is_empty()).count();
+            if appends > 0 {
+                let records = transactions.into_iter().flat_map(|transaction| transaction.records);
+                *self.newest.locked() = records.filter(|_| bytes <= MAX_UNCOMMITTED_BYTES).collect();
+            }
             self.publish(&log, bytes);
             waiters.into_iter().for_each(|waiter| _ = waiter.send(()));
             if closed {
                 return;
             }
-            let appends = transactions.iter().filter(|transaction| !transaction.records.is_empty()).count();
             not_before = if bytes > BUSY_BYTES || appends > 2 { started + BUSY_INTERVAL } else { started };
         }
     }
@@ -129,12 +140,12 @@ impl Shared {
         loop {
             self.queue.locked().committing_since = Some(Instant::now());
             let Err(error) = log.commit(transactions, wanted_bytes) else {
-                self.part.solved("write");
+                self.part.solved(WRITE_PROBLEM);
                 return true;
             };
             self.part.count(Counter::Retries, 1);
             self.part.problem(
-                "write",
+                WRITE_PROBLEM,
                 format_args!("cannot write to the channel: {error}"),
                 "Nothing is lost, and writing resumes by itself; free space or mend the disk of `data_dir`",
             );
@@ -150,12 +161,7 @@ impl Shared {
         for (name, consumer) in new.consumers.iter().filter(|(_, own)| own.hold == Hold::WhileThereIsRoom) {
             let mut missed: Spans =
                 old.segments.iter().copied().filter(|gone| new.segment_at(gone.start).is_none()).collect();
-            consumer
-                .progress
-                .delivered
-                .iter()
-                .chain(consumer.progress.staged.iter())
-                .for_each(|passed| missed.remove(passed));
+            consumer.progress.passed_on().iter().for_each(|passed| missed.remove(passed));
             if let Some(sink) = self.monitor.find(Role::Sink, name).filter(|_| missed.total_bytes() > 0) {
                 sink.count(Counter::MissedBytes, missed.total_bytes());
                 let advice = "It is optional, so the others do not wait; a larger `max_size` lets it fall further behind";
@@ -185,9 +191,9 @@ impl Shared {
         let disk_is_full = is_starved && disk_is_the_limit;
         if disk_is_full {
             let advice = "Nothing is lost: new events wait where they are until there is space";
-            self.part.problem("disk", "the disk of `data_dir` is full", advice);
+            self.part.problem(DISK_PROBLEM, "the disk of `data_dir` is full", advice);
         } else if room_bytes > 0 && committed_bytes > 0 {
-            self.part.solved("disk");
+            self.part.solved(DISK_PROBLEM);
         }
         // Sinks publish by themselves once they hold much of the channel. These cases need room before that.
         let needs_most_of_it = is_starved && wanted_bytes > self.capacity_bytes / 2;

@@ -26,6 +26,7 @@ use bytes::Bytes;
 use self::database::{Database, Found};
 pub use self::snapshot::Snapshot;
 use super::{Changes, Position, Shelf, State, Store, View};
+use crate::batch::Buffer;
 use crate::files::{self, create_folder, ignore_missing, sync_parent};
 use crate::id::Id;
 use crate::sync::Locked;
@@ -165,12 +166,12 @@ impl Store for DiskStore {
     }
 
     fn read(&self, segment: Position, offset: u64, length: usize) -> io::Result<Bytes> {
-        let mut bytes = Vec::with_capacity(length);
+        let mut bytes = Buffer::with_capacity(length);
         ignore_missing(File::open(self.segment_path(segment)).and_then(|mut file| {
             file.seek(SeekFrom::Start(offset))?;
             file.take(length as u64).read_to_end(&mut bytes).map(drop)
         }))?;
-        Ok(bytes.into())
+        Ok(bytes.freeze())
     }
 
     fn delete(&self, segment: Position) -> io::Result<()> {
