@@ -11,7 +11,7 @@ use crate::monitor::{Counter, Part};
 use crate::sync::Locked;
 
 /// Marks can be asked for again after a crash, so saving them may wait unless somebody needs the room or the news.
-const LAZY_SAVE: Duration = Duration::from_millis(500);
+const LAZY_SAVE: Duration = Duration::from_secs(2);
 
 pub(super) struct Books {
     ledger: Mutex<Ledger>,
