@@ -8,6 +8,9 @@ use super::names;
 use super::tailer::Tailer;
 use crate::files::{Content, Fit, Lead, Packing, Plain, Progress, Stat};
 
+/// Files that agree this far have more in common than a header.
+const LONGEST_HEADER_BYTES: u64 = 16 << 10;
+
 impl Tailer {
     /// Settles what the blank log `id` really is. False if it is not to be read, for now or for good.
     pub(super) fn identify(&mut self, id: LogId, content: &mut dyn Content) -> io::Result<bool> {
@@ -63,21 +66,25 @@ impl Tailer {
     fn judge(&mut self, id: LogId, known: Vec<LogId>, content: &mut dyn Content) -> io::Result<Verdict> {
         let mut facts = Vec::new();
         for old in known.into_iter().filter(|&old| old != id) {
-            let (fit, _) = self.logs[old].progress.fingerprint.compare(content)?;
+            let (fit, agreed) = self.logs[old].progress.fingerprint.compare(content)?;
             if fit != Fit::Different {
-                facts.push((old, fit, self.duplicated_bytes(old, content)?));
+                let duplicated_bytes = self.duplicated_bytes(old, content)?;
+                let is_confirmed =
+                    fit == Fit::Beginning && self.is_beginning_of_lost(old, agreed, content)?;
+                facts.push((old, fit, is_confirmed, duplicated_bytes));
             }
         }
         // A copy that was in the making when it was measured may be whole by now, and its original gone.
         let falls_short =
-            content.damage().is_some() || facts.iter().any(|&(_, fit, _)| fit == Fit::Beginning);
+            content.damage().is_some() || facts.iter().any(|&(_, fit, ..)| fit == Fit::Beginning);
         if falls_short && self.open(id)?.is_none_or(|(_, now)| now.size != self.logs[id].stat.size) {
             return Ok(Verdict::Undecided);
         }
-        let lookalikes = facts.into_iter().map(|(id, fit, duplicated_bytes)| Lookalike {
+        let lookalikes = facts.into_iter().map(|(id, fit, is_confirmed, duplicated_bytes)| Lookalike {
             id,
             log: &self.logs[id],
             fit,
+            is_confirmed,
             duplicated_bytes,
         });
         let log = &self.logs[id];
@@ -87,6 +94,30 @@ impl Tailer {
             unchanged_for: (!self.mode.once).then(|| log.stat.unchanged_for()),
         };
         Ok(decide(&newcomer, &lookalikes.collect::<Vec<_>>()))
+    }
+
+    /// Whether `old` is lost and began with all of `content`, which agrees with its anchors up to `agreed`.
+    /// Anchors may be far apart, so near the start only the hash of each line tells.
+    fn is_beginning_of_lost(&self, old: LogId, agreed: u64, content: &mut dyn Content) -> io::Result<bool> {
+        if self.logs[old].loss.is_none() {
+            return Ok(false);
+        }
+        Ok(agreed >= LONGEST_HEADER_BYTES
+            || self.end_of_known_lines(old, agreed, content)?
+                >= Progress::line_start(content.size()?, content, &self.format)?)
+    }
+
+    /// The end of the lines in `content` that were read as `old`, given that its anchors agree up to `agreed`.
+    fn end_of_known_lines(&self, old: LogId, agreed: u64, content: &mut dyn Content) -> io::Result<u64> {
+        let log = &self.logs[old];
+        let mut end = Progress::line_start(agreed, content, &self.format)?;
+        for head in &log.trailheads {
+            if head.is_in(content)? == Some(true) {
+                end = end.max(head.end);
+            }
+        }
+        end = self.trail.follow(old, log, end, content)?;
+        Ok(end.next_multiple_of(self.format.unit_bytes(&log.progress.cut) as u64))
     }
 
     /// Checks that `old` still has its file. If so, and that begins with all of `content`, gives the size.
@@ -168,14 +199,7 @@ impl Tailer {
         let (log, before) = (&self.logs[id], &self.logs[old]);
         let (fit, agreed) = before.progress.fingerprint.compare(content)?;
         let size = content.size()?;
-        let mut resume = Progress::line_start(agreed, content, &self.format)?;
-        for head in &before.trailheads {
-            if head.is_in(content)? == Some(true) {
-                resume = resume.max(head.end);
-            }
-        }
-        resume = self.trail.follow(old, resume, content)?;
-        resume = resume.next_multiple_of(self.format.unit_bytes(&before.progress.cut) as u64).min(size);
+        let resume = self.end_of_known_lines(old, agreed, content)?.min(size);
         if resume == 0 {
             return Ok(0);
         }

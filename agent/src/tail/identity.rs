@@ -22,6 +22,8 @@ pub struct Lookalike<'a> {
     pub log: &'a Log,
     /// How the new file fits what was read of the log.
     pub fit: Fit,
+    /// With [`Fit::Beginning`]: the two have more in common than a header.
+    pub is_confirmed: bool,
     /// The new file's size, if the log still has a file and that one begins with all of the new file.
     pub duplicated_bytes: Option<u64>,
 }
@@ -115,10 +117,8 @@ fn can_inherit(new: &Log, old: &Lookalike, lookalikes: &[Lookalike]) -> bool {
         || lookalikes.iter().any(|other| is_forerunner(other.log) && stood_beside_it(other.log));
     match old.fit {
         Fit::Different => false,
-        // Anchors may be far apart, and a log that still has its file has been compared directly.
-        Fit::Beginning if old.log.loss.is_none() => false,
         // What the copy lacks was written after it was made.
-        Fit::Beginning => is_rotation && new.stat.modified_ns <= old.log.stat.modified_ns,
+        Fit::Beginning => old.is_confirmed && is_rotation && new.stat.modified_ns <= old.log.stat.modified_ns,
         Fit::Whole if old.log.is_blank() => {
             let replaces_it = is_same_path && existed_beside_it && new.stat.size >= old.log.stat.size;
             (is_rotation || replaces_it) && old.log.unread_bytes() > 0

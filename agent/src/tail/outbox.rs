@@ -99,7 +99,7 @@ impl Outbox {
             }
         }
         for (place, slot) in trail.take_unsaved() {
-            changes.put(key(TRAIL_KEY, place), slot.encode_to_vec());
+            changes.put(key(TRAIL_KEY, place), slot);
         }
         (!events.is_empty() || !changes.is_empty()).then_some((events, changes))
     }

@@ -1,7 +1,7 @@
 //! Short hashes of the lines read last, to find the exact line at which a power cut shortened a log.
 //!
-//! The writer may append before we start again, so the size alone does not tell. The trail is a ring of
-//! fixed keys that all of a source's logs share.
+//! The writer may append before we start again, so the size alone does not tell. They also tell a short copy of a
+//! log from another file with the same header. The trail is a ring of fixed keys that all of a source's logs share.
 //!
 //! - A log's hashes set out from a **trailhead**, which is saved with the log. A cut often goes back to just
 //!   there, where no hash can confirm the place.
@@ -13,18 +13,20 @@ use std::collections::HashMap;
 use std::io;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use logchute_common::batch::BLOCK_BYTES;
 use memchr::memchr_iter;
+use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::log::{Log, LogId};
 use super::logs::Logs;
 use crate::files::Content;
 
-const HASH_BYTES: usize = 3;
-const SLOTS: u64 = 1792;
+const HASH_BYTES: usize = 4;
+const SLOTS: u64 = 2304;
 /// A log is synced this many slots after its trailhead: more than a burst fills, so a backlog causes no sync.
-const SYNC_AFTER_SLOTS: u64 = 1088;
+const SYNC_AFTER_SLOTS: u64 = 1472;
 /// Such logs are looked for this often, which leaves a quarter of the ring for the sync to finish.
 const ROUND_SLOTS: u64 = 256;
 const SYNCS_PER_ROUND: usize = 64;
@@ -38,7 +40,7 @@ const UNSYNCED_BYTES: u64 = 16 << 20;
 const LINES_PER_SECOND: f64 = 50_000.0;
 const BURST_LINES: f64 = 200_000.0;
 
-#[derive(Clone, PartialEq, prost::Message)]
+#[derive(Clone, PartialEq, Message)]
 pub struct Slot {
     #[prost(uint64, tag = "1")]
     sequence: u64,
@@ -47,7 +49,7 @@ pub struct Slot {
 }
 
 /// Consecutive lines of one log.
-#[derive(Clone, PartialEq, prost::Message)]
+#[derive(Clone, PartialEq, Message)]
 struct Piece {
     #[prost(uint64, tag = "1")]
     log: LogId,
@@ -67,6 +69,8 @@ pub struct Trail {
     followed_since: HashMap<LogId, u64>,
     next_round: u64,
     unsaved: Vec<Slot>,
+    /// The slots of this run by their place, in the memory that the channel keeps them in anyway.
+    saved: HashMap<u64, Bytes>,
     free_bytes: usize,
     next_sequence: u64,
     allowance_lines: f64,
@@ -94,6 +98,7 @@ impl Trail {
             followed_since,
             next_round: 0,
             unsaved: Vec::new(),
+            saved: HashMap::new(),
             free_bytes: 0,
             next_sequence,
             allowance_lines: BURST_LINES,
@@ -158,7 +163,7 @@ impl Trail {
             }
             self.followed_since.entry(id).or_insert(self.next_sequence - 1);
             self.free_bytes -= PIECE_OVERHEAD_BYTES;
-            let mut piece = Piece { log: id, start, ..Piece::default() };
+            let mut piece = Piece { log: id, start, bytes: 0, hashes: Vec::with_capacity(self.free_bytes) };
             for line in lines.by_ref().take(self.free_bytes / HASH_BYTES) {
                 piece.bytes += line.len() as u64;
                 piece.hashes.extend(hash(line));
@@ -171,14 +176,35 @@ impl Trail {
     }
 
     /// Each slot to save, with its place in the ring.
-    pub fn take_unsaved(&mut self) -> impl Iterator<Item = (u64, Slot)> {
-        self.unsaved.drain(..).map(|slot| (slot.sequence % SLOTS, slot))
+    pub fn take_unsaved(&mut self) -> impl Iterator<Item = (u64, Bytes)> {
+        self.unsaved.drain(..).map(|slot| {
+            let (place, encoded) = (slot.sequence % SLOTS, Bytes::from(slot.encode_to_vec()));
+            self.saved.insert(place, encoded.clone());
+            (place, encoded)
+        })
     }
 
-    /// The end of the lines in `content` that were read as `log` before this start, given that all up
-    /// to `agreed` were.
-    pub fn follow(&self, log: LogId, mut agreed: u64, content: &mut dyn Content) -> io::Result<u64> {
-        for piece in self.earlier.iter().filter(|piece| piece.log == log) {
+    /// In order.
+    fn pieces_of(&self, log: LogId, is_of_this_run: bool) -> Vec<Piece> {
+        let earlier = self.earlier.iter().filter(|piece| piece.log == log).cloned();
+        let saved = self.saved.values().filter(|_| is_of_this_run);
+        let slots = saved.flat_map(|encoded| Slot::decode(&**encoded)).chain(self.unsaved.iter().cloned());
+        let recent = slots.flat_map(|slot| slot.pieces).filter(|piece| piece.log == log);
+        let mut pieces: Vec<_> = earlier.chain(recent).collect();
+        pieces.sort_by_key(|piece| piece.start);
+        pieces
+    }
+
+    /// The end of the lines in `content` that were read as `log`, given that all up to `agreed` were.
+    pub fn follow(
+        &self,
+        id: LogId,
+        log: &Log,
+        mut agreed: u64,
+        content: &mut dyn Content,
+    ) -> io::Result<u64> {
+        // A power cut may leave thousands of logs to follow, none of which this run has seen.
+        for piece in self.pieces_of(id, log.run.is_verified) {
             let end = piece.start + piece.bytes;
             if end <= agreed {
                 continue;

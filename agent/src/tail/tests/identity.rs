@@ -118,6 +118,33 @@ fn a_short_generation_that_begins_like_a_deleted_log_is_not_taken_for_its_copy()
 }
 
 #[test]
+fn only_its_lines_tell_a_short_copy_of_a_truncated_log_from_a_generation_with_its_header() {
+    let header = "#Fields: date time method path status\n".repeat(8);
+    let log = header.clone() + &lines(0..2_000);
+    let cases = ["cat", "gzip -c"].into_iter().flat_map(|copy| [(copy, true), (copy, false)]);
+    for ((copy, is_running), own_lines) in cases.flat_map(|case| [(case, 0..3), (case, 2_000..2_003)]) {
+        println!("{copy}, running: {is_running}, lines: {own_lines:?}");
+        let (mut rig, is_copy) = (tail("app.log"), own_lines.start == 0);
+        let short = header.clone() + &lines(own_lines);
+        rig.start();
+        rig.wait_until("its first commit", |rig| !rig.checkpoints().is_empty());
+        // File times are coarse, and a generation must be newer than the pattern.
+        rig.sh("sleep 0.02");
+        rig.append("app.log", &log);
+        rig.expect(&log);
+        if !is_running {
+            rig.stop();
+        }
+        rig.append("../short", &short);
+        rig.sh(&format!(
+            "{copy} ../short > ../copy; touch -r app.log ../copy; : > app.log; mv ../copy app.log.1"
+        ));
+        rig.once();
+        rig.expect_finally(&(log.clone() + if is_copy { "" } else { &short }));
+    }
+}
+
+#[test]
 fn a_later_file_with_the_content_of_a_deleted_one_is_new() {
     let mut rig = tail("*.log");
     rig.append("job1.log", "started\nok\n");
