@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// Under steady writes there is a commit this often.
-const INTERVAL: Duration = Duration::from_millis(75);
+const INTERVAL: Duration = Duration::from_millis(90);
 /// How many may come sooner after a calm.
 const BURST: u32 = 10;
 

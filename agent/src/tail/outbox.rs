@@ -79,6 +79,11 @@ impl Outbox {
         self.bytes >= BLOCK_BYTES / 2
     }
 
+    /// Whether it can take the last of what there is to read, which saves that a commit of its own.
+    pub fn fits_remainder(&self, bytes: u64) -> bool {
+        self.bytes as u64 + bytes <= 3 * BLOCK_BYTES as u64
+    }
+
     pub fn save_patterns(&mut self, pattern_since_ns: BTreeMap<String, i64>) {
         self.changes.put(SOURCE_KEY, SourceRecord { version: VERSION, pattern_since_ns }.encode_to_vec());
     }

@@ -67,6 +67,10 @@ impl Schedule {
         self.woken.is_empty() && self.backlog.is_empty()
     }
 
+    pub fn holds_only(&self, family: &Family) -> bool {
+        self.woken.iter().chain(&self.backlog).eq([family])
+    }
+
     /// Of several alarms for one log only the earliest is kept.
     pub fn set_alarm(&mut self, id: LogId, at: Instant) {
         if self.alarm_of.get(&id).is_none_or(|&set| at < set) {

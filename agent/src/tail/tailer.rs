@@ -111,7 +111,10 @@ impl Tailer {
                 return true;
             };
             self.give_turn(&family, turn);
-            if self.outbox.is_full() {
+            let unread_bytes = || self.logs.members(&family).map(|(_, log)| log.unread_bytes()).sum();
+            let is_nearly_done =
+                || self.schedule.holds_only(&family) && self.outbox.fits_remainder(unread_bytes());
+            if self.outbox.is_full() && !is_nearly_done() {
                 break;
             }
         }
