@@ -155,8 +155,12 @@ impl Spooler {
             .extract_if(|path, _| !paths.contains(path))
             .for_each(|(path, _)| part.solved(&path.to_string_lossy()));
         let keys: HashSet<_> = found.iter().map(|(_, stat)| key(stat)).collect();
-        let stale = self.checkpoints.keys().filter(|key| !keys.contains(*key)).cloned().collect();
-        self.delete_checkpoints(stale);
+        let stale: Vec<_> = self.checkpoints.keys().filter(|key| !keys.contains(*key)).cloned().collect();
+        // A run that was killed may have put such a file away without a sync, and a power cut would bring it back.
+        let sync = || io::Result::Ok(rustix::fs::syncfs(std::fs::File::open(&self.config.dir)?)?);
+        if !stale.is_empty() && sync().is_ok() {
+            self.delete_checkpoints(stale);
+        }
     }
 
     fn delete_checkpoints(&mut self, keys: Vec<Vec<u8>>) {
