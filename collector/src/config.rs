@@ -5,7 +5,7 @@ use logchute_common::admin::AdminConfig;
 use logchute_common::channel::ChannelConfig;
 use logchute_common::config::{Address, Document, Invalid, Name, Secret, Typed};
 use logchute_common::interceptors::Interceptors;
-use logchute_common::net::{ClientTls, ServerTls, check_exposure};
+use logchute_common::net::{ClientTls, ServerTls, check_exposure, is_loopback};
 use logchute_common::sources::{self, NetworkSource, Sources};
 use logchute_common::transport::bearer;
 use serde::Deserialize;
@@ -76,6 +76,11 @@ impl Document for Config {
             self.insecure,
         )?;
         self.token.as_ref().map(bearer).transpose().map_err(|error| Invalid::at(&["token"], error))?;
+        if self.token.is_some() && self.tls.is_none() && !self.insecure && !self.peers.iter().all(is_loopback)
+        {
+            let message = "the token would cross the network in the clear: set `tls`, or `insecure = true`";
+            return Err(Invalid::at(&["peers"], message));
+        }
         if let Some(tls) = self.peer_tls().filter(|_| self.peers_ca.is_some()) {
             tls.load().map_err(|error| Invalid::at(&["peers_ca"], error))?;
         }
@@ -94,6 +99,20 @@ mod tests {
     use logchute_common::config::parse;
 
     use super::*;
+
+    #[test]
+    fn a_token_goes_to_remote_peers_in_the_clear_only_if_that_is_allowed() {
+        let load = |keys: &str| {
+            parse::<Config>(
+                &format!("data_dir = 'data'\nsinks.out.type = 'stdout'\ntoken = 'secret'\n{keys}"),
+                None,
+            )
+        };
+        load("peers = ['127.0.0.1:4781']").unwrap();
+        load("peers = ['c2.example.com:4780']\ninsecure = true").unwrap();
+        let error = load("peers = ['c2.example.com:4780']").unwrap_err().to_string();
+        assert!(error.contains("in the clear"), "{error}");
+    }
 
     #[test]
     fn an_unreadable_peers_ca_is_refused() {
