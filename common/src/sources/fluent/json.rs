@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use json_escape_simd::escape_into;
 
 use super::msgpack::{self, Error, Token, token};
 
@@ -85,58 +86,16 @@ fn write_key(input: &mut &[u8], out: &mut Vec<u8>) -> Result<(), Error> {
 /// A byte that is not UTF-8 becomes `\u0080` to `\u00ff`, a form that no valid character is given.
 #[inline]
 fn write_string(text: &[u8], out: &mut Vec<u8>) {
-    out.push(b'"');
-    if text.is_ascii() || str::from_utf8(text).is_ok() {
-        write_escaped(text, out);
-    } else {
-        for chunk in text.utf8_chunks() {
-            write_escaped(chunk.valid().as_bytes(), out);
-            chunk.invalid().iter().for_each(|&byte| write_escape(byte, out));
-        }
+    if let Ok(text) = simdutf8::basic::from_utf8(text) {
+        return escape_into(text, out);
     }
     out.push(b'"');
-}
-
-#[inline]
-fn write_escaped(mut text: &[u8], out: &mut Vec<u8>) {
-    loop {
-        let (plain, rest) = text.split_at(plain_bytes(text));
-        out.extend_from_slice(plain);
-        let Some((&byte, rest)) = rest.split_first() else { return };
-        write_escape(byte, out);
-        text = rest;
+    for chunk in text.utf8_chunks() {
+        let opening_quote = out.len();
+        escape_into(chunk.valid(), out);
+        out.remove(opening_quote);
+        out.pop();
+        chunk.invalid().iter().for_each(|byte| _ = write!(out, "\\u{byte:04x}"));
     }
-}
-
-/// How many bytes need no escape before the first that does. Looks at eight at a time.
-#[inline]
-fn plain_bytes(text: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    // Sets the top bit of the first byte below `limit`, and of none before it.
-    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-    let (words, tail) = text.as_chunks();
-    for (index, &word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(word);
-        let found = (below(word, b' ') | equal(word, b'"') | equal(word, b'\\')) & (ONES << 7);
-        if found != 0 {
-            return 8 * index + found.trailing_zeros() as usize / 8;
-        }
-    }
-    8 * words.len() + tail.iter().take_while(|&&byte| byte >= b' ' && byte != b'"' && byte != b'\\').count()
-}
-
-#[inline]
-fn write_escape(byte: u8, out: &mut Vec<u8>) {
-    let letter = match byte {
-        b'"' | b'\\' => byte,
-        b'\n' => b'n',
-        b'\r' => b'r',
-        b'\t' => b't',
-        _ => {
-            let [high, low] = [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
-            return out.extend_from_slice(&[b'\\', b'u', b'0', b'0', high, low]);
-        }
-    };
-    out.extend_from_slice(&[b'\\', letter]);
+    out.push(b'"');
 }
