@@ -19,6 +19,7 @@ use crate::report::{at_least, row};
 /// The benchmark's own servers, so that it starts from empty ones and leaves nothing behind.
 const INSTANCE: u32 = 20;
 const PARTITIONS: u32 = 4;
+const WARM_UP_RUNS: usize = 5;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 fn unique_name() -> String {
@@ -36,8 +37,8 @@ pub fn kafka(bench: &Bench) {
     let ours = || {
         Job::to(&format!("type = 'kafka'\nbrokers = ['{brokers}']\ntopic = '{}'", new_topic())).run(&input)
     };
-    // A broker that has just started is slow until its code is compiled.
-    ours();
+    // A broker that has just started is slow until its code is compiled, and the compiler takes a core.
+    (0..WARM_UP_RUNS).for_each(|_| drop(ours()));
 
     let mut race = Race::default();
     race.enter("ours", ours);
