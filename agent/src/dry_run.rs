@@ -1,11 +1,10 @@
 //! Shows the events that a source would make of a sample.
 
-use anyhow::{Context, bail};
-use logchute_common::channel::{Channel, ChannelConfig, Medium};
-use logchute_common::cli::{DryRunFlags, Sample, ShownEvent, block_on, log_dry_run, print};
+use anyhow::bail;
+use logchute_common::cli::{DryRunFlags, Sample, ShownEvent, log_dry_run, print};
 use logchute_common::config::Name;
 use logchute_common::daemon::ConfigSource;
-use logchute_common::inlet::Inlet;
+use logchute_common::inlet::source_headers;
 use logchute_common::monitor::{Monitor, Role};
 use logchute_common::sources::SourceKind;
 
@@ -26,20 +25,10 @@ pub fn run(DryRunFlags { config, source, json, sample }: DryRunFlags) -> anyhow:
 
     let (format, mut state) = (source.kind.format(), CutState::default());
     let (block, _) = format.cut(&mut state, sample.bytes.into(), sample.is_whole);
-    let (monitor, scratch) =
-        (Monitor::default(), tempfile::tempdir().context("cannot make a temporary folder")?);
-    let part = monitor.part(Role::Source, name, source.kind.type_name());
-    let blocks = block_on(async {
-        // Nothing is sent to the inlet: it gives the headers.
-        let in_memory = ChannelConfig { medium: Medium::Memory, max_size: None };
-        let channel = Channel::open(scratch.path(), &in_memory, &Default::default(), &monitor)?;
-        let inlet = Inlet::new(channel, part.clone(), source.headers.clone(), Default::default());
-        let file = source.kind.reads_files().then_some(&*path);
-        Ok([block, state.close_event()]
-            .into_iter()
-            .flat_map(|block| block.into_events(&inlet, file))
-            .collect())
-    })?;
+    let part = Monitor::default().part(Role::Source, name, source.kind.type_name());
+    let (headers, file) =
+        (source_headers(name, &source.headers), source.kind.reads_files().then_some(&*path));
+    let blocks = [block, state.close_event()].map(|block| block.into_events(&part, &headers, file)).concat();
 
     let blocks = source.interceptors.apply(blocks, &part);
     let events = || blocks.iter().flat_map(|block| block.iter());

@@ -143,7 +143,7 @@ impl Rig {
             self.channel.reader(&self.monitor.part(Role::Sink, "test", "test"), span(self.read_to, head));
         while reader.position() < head {
             let events = self.runtime.block_on(reader.next()).unwrap().batch.unwrap().open().unwrap();
-            let file = events.description().header_sets[0].headers.get("file").cloned().unwrap_or_default();
+            let file = events.description().header_sets[0].get("file").unwrap_or_default().to_owned();
             self.events.extend(events.iter().map(|event| (file.clone(), event.body.to_vec())));
         }
         self.read_to = head;

@@ -4,7 +4,7 @@ use anyhow::Context;
 use logchute_common::batch::{EventsBuilder, Headers, check_headers};
 use logchute_common::cli::{DryRunFlags, Sample, ShownEvent, log_dry_run, print};
 use logchute_common::daemon::ConfigSource;
-use logchute_common::inlet::host_name;
+use logchute_common::inlet::source_headers;
 use logchute_common::interceptors::Interceptors;
 use logchute_common::monitor::{Monitor, Role};
 
@@ -35,13 +35,12 @@ impl DryRun {
         let config: Config = ConfigSource::file(config)?.load()?;
         let (mut headers, mut interceptors) = (Headers::new(), Interceptors::default());
         if let Some(name) = source {
-            let found = config.sources.iter().find(|(own, _)| ***own == **name);
+            let found = config.sources.iter().find(|(own, _)| own.as_str() == name);
             let (_, source) = found.with_context(|| format!("the config has no source `{name}`"))?;
-            headers.extend([("host".to_owned(), host_name()), ("source".to_owned(), name.clone())]);
-            headers.extend(source.headers.clone());
+            headers = source_headers(name, &source.headers);
             interceptors.extend(&source.interceptors);
         }
-        headers.extend(self.header.iter().cloned());
+        self.header.iter().for_each(|(name, value)| headers.insert(name, value));
         interceptors.extend(&config.interceptors);
 
         let text = encoding_rs::UTF_8.decode(&sample.bytes).0;
@@ -71,7 +70,7 @@ impl DryRun {
             true => serde_json::from_str(line)?,
             false => ShownEvent { body: line.to_owned(), ..ShownEvent::default() },
         };
-        event.headers.extend(headers.clone());
+        event.headers.extend(headers.iter());
         check_headers(&event.headers)?;
         builder.push(event.body.as_bytes(), event.time_ms()?, &event.headers);
         Ok(())

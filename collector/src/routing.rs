@@ -116,7 +116,7 @@ impl Routing {
         let in_force = self.0.locked().range(..=position).next_back().map(|(_, rules)| rules.clone());
         let Some(rules) = &in_force else { return Selection::Nothing };
         let sets = batch.description().header_sets.iter();
-        let taken: Vec<_> = sets.map(|set| takes(rules, sink, &set.headers)).collect();
+        let taken: Vec<_> = sets.map(|set| takes(rules, sink, set)).collect();
         match (taken.contains(&true), taken.contains(&false)) {
             (_, false) => Selection::All,
             (false, _) => Selection::Nothing,
@@ -132,9 +132,9 @@ fn encode(history: &BTreeMap<Position, Arc<Rules>>) -> State {
 
 pub fn takes(rules: &Rules, sink: &str, headers: &Headers) -> bool {
     let matches = |rule: &Rule| match rule {
-        Rule::When(wanted) => {
-            wanted.iter().all(|(name, values)| headers.get(name).is_some_and(|v| values.contains(v)))
-        }
+        Rule::When(wanted) => wanted
+            .iter()
+            .all(|(name, values)| headers.get(name).is_some_and(|v| values.iter().any(|value| value == v))),
         _ => false,
     };
     match rules.get(sink) {
@@ -156,8 +156,7 @@ mod tests {
     }
 
     fn takers(routing: &Routing, position: Position, level: &str) -> Vec<&'static str> {
-        let batch =
-            Events::from_lines("x\n".into(), [("level".to_owned(), level.to_owned())].into(), 0).seal();
+        let batch = Events::from_lines("x\n".into(), [("level", level)].into(), 0).seal();
         let sinks = ["a", "b", "c", UNROUTED].into_iter();
         sinks.filter(|sink| routing.select(sink, position, &batch) == Selection::All).collect()
     }

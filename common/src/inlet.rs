@@ -34,7 +34,7 @@ pub struct RunMode {
 pub struct Inlet {
     channel: Channel,
     part: Part,
-    headers: Arc<Headers>,
+    headers: Headers,
     interceptors: Arc<Interceptors>,
     budget: Arc<Semaphore>,
     budget_bytes: usize,
@@ -43,21 +43,19 @@ pub struct Inlet {
 
 struct Job {
     batches: BoxFuture<'static, Vec<Batch>>,
+    text_bytes: usize,
     checkpoints: Changes,
     budget: OwnedSemaphorePermit,
     queued: oneshot::Sender<(Position, Commit)>,
 }
 
 impl Inlet {
-    /// The source is named like `part`. `headers` adds to, and may override, `host` and `source`.
+    /// The source is named like `part`.
     pub fn new(channel: Channel, part: Part, headers: Headers, interceptors: Interceptors) -> Self {
-        let mut all_headers =
-            Headers::from([("host".into(), host_name()), ("source".into(), part.name().into())]);
-        all_headers.extend(headers);
         let budget_bytes = (parallelism().min(MAX_PARALLEL_BLOCKS) + 1) * BLOCK_BYTES;
         let (jobs, queue) = mpsc::channel(MAX_QUEUED_JOBS);
         tokio::spawn(append_in_order(queue, channel.clone(), part.clone()));
-        let (headers, interceptors) = (Arc::new(all_headers), Arc::new(interceptors));
+        let (headers, interceptors) = (source_headers(part.name(), &headers), Arc::new(interceptors));
         Self {
             channel,
             part,
@@ -98,7 +96,9 @@ impl Inlet {
     /// If cancelled, it has queued nothing.
     pub async fn send(&self, events: Vec<Events>, checkpoints: Changes) -> Receipt {
         let text_bytes = events.iter().map(|events| events.text().len()).sum::<usize>();
-        let share = text_bytes.min(self.budget_bytes) as u32;
+        // However little of a block a job is, it takes a thread, a compressor and often a block's buffer.
+        let weight = if text_bytes < INLINE_BYTES { text_bytes } else { text_bytes.max(BLOCK_BYTES) };
+        let share = weight.min(self.budget_bytes) as u32;
         let budget = self.budget.clone().acquire_many_owned(share).await.expect("the budget is never closed");
         let (queued, receipt) = oneshot::channel();
         // The queue closes only as the runtime shuts down, and the receipt then never completes.
@@ -107,8 +107,8 @@ impl Inlet {
             let seal = move || interceptors.seal(events, &part);
             let batches =
                 if text_bytes < INLINE_BYTES { ready(seal()).boxed() } else { blocking(seal).boxed() };
-            self.part.queue(share.into());
-            slot.send(Job { batches, checkpoints, budget, queued });
+            self.part.queue(text_bytes as u64);
+            slot.send(Job { batches, text_bytes, checkpoints, budget, queued });
         }
         Receipt { channel: self.channel.clone(), receipt }
     }
@@ -151,7 +151,7 @@ impl Receipt {
 
 async fn append_in_order(mut jobs: mpsc::Receiver<Job>, channel: Channel, part: Part) {
     let shelf = Shelf::checkpoints(part.name());
-    while let Some(Job { batches, checkpoints, budget, queued }) = jobs.recv().await {
+    while let Some(Job { batches, text_bytes, checkpoints, budget, queued }) = jobs.recv().await {
         let append = Append { batches: batches.await, origin: None, checkpoints: shelf.place(checkpoints) };
         let room = channel.reserve(append.batch_bytes()).await;
         for batch in &append.batches {
@@ -159,10 +159,15 @@ async fn append_in_order(mut jobs: mpsc::Receiver<Job>, channel: Channel, part: 
             part.count(Counter::Bytes, batch.text_bytes() as u64);
         }
         let (span, commit) = room.append(append, |_| Changes::default());
-        part.dequeue(budget.num_permits() as u64);
+        part.dequeue(text_bytes as u64);
         drop(budget);
         let _ = queued.send((span.end, commit));
     }
+}
+
+/// What every event of a source carries. Its configured headers add to, and may override, `host` and `source`.
+pub fn source_headers(name: &str, configured: &Headers) -> Headers {
+    [("host", host_name().as_str()), ("source", name)].into_iter().chain(configured.iter()).collect()
 }
 
 pub fn host_name() -> String {

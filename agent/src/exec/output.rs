@@ -74,7 +74,7 @@ impl<'a> Output<'a> {
     }
 
     async fn send(&self, block: Block) {
-        let events = block.into_events(self.inlet, None);
+        let events = block.into_events(self.inlet.part(), self.inlet.headers(), None);
         if !events.is_empty() {
             self.inlet.send(events, Changes::default()).await;
         }

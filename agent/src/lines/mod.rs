@@ -17,8 +17,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use bytesize::ByteSize;
 use logchute_common::batch::{Events, Headers, MAX_EVENT_BYTES, MAX_HEADER_VALUE_BYTES, MAX_TEXT_BYTES};
-use logchute_common::inlet::Inlet;
-use logchute_common::monitor::Counter;
+use logchute_common::monitor::{Counter, Part};
 use logchute_common::time::now_ms;
 use memchr::{memchr, memchr_iter, memmem};
 use serde::Deserialize;
@@ -112,26 +111,25 @@ impl Block {
         self.text.len()
     }
 
-    /// The events, under the inlet's headers and that of their `file`. Splits are counted on the inlet's part.
-    pub fn into_events(self, inlet: &Inlet, file: Option<&Path>) -> Vec<Events> {
+    /// The events, under their source's headers and that of their `file`. Splits are counted on its part.
+    pub fn into_events(self, part: &Part, headers: &Headers, file: Option<&Path>) -> Vec<Events> {
         if self.splits > 0 {
-            let earlier = inlet.part().counted(Counter::Split);
-            inlet.part().count(Counter::Split, self.splits);
+            let earlier = part.counted(Counter::Split);
+            part.count(Counter::Split, self.splits);
             // Ever more rarely, so that a file full of such events does not fill our own log.
             if earlier.checked_ilog2() != (earlier + self.splits).checked_ilog2() {
                 let origin = file.unwrap_or(Path::new("the output")).display();
-                inlet.part().incident(
+                part.incident(
                     format_args!("an event in {origin} was over the size limit and went out in pieces"),
                     "Raise `max_event_size`, or `max_size` in `multiline`, to keep such events whole",
                 );
             }
         }
         let events = |block: Self| {
-            let mut headers = inlet.headers().clone();
-            if let Some(file) = file {
+            let mut headers = headers.clone();
+            if let Some(file) = file.filter(|_| !headers.contains("file")) {
                 let name = file.to_string_lossy();
-                let name = &name[..name.floor_char_boundary(MAX_HEADER_VALUE_BYTES)];
-                headers.entry("file".into()).or_insert_with(|| name.into());
+                headers.insert("file", &name[..name.floor_char_boundary(MAX_HEADER_VALUE_BYTES)]);
             }
             block.described(headers)
         };

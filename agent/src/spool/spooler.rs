@@ -284,7 +284,8 @@ impl Spooler {
         if self.checkpoints.insert(key(stat), progress.clone()).as_ref() != Some(progress) {
             changes.put(key(stat), progress.encode_to_vec());
         }
-        self.wait_for(self.inlet.send(block.into_events(&self.inlet, Some(path)), changes))
+        let events = block.into_events(self.inlet.part(), self.inlet.headers(), Some(path));
+        self.wait_for(self.inlet.send(events, changes))
     }
 
     fn put_away(&self, path: &Path) -> io::Result<()> {

@@ -176,7 +176,11 @@ impl Tailer {
     }
 
     pub(super) fn emit(&mut self, id: LogId, block: Block) {
-        self.outbox.push(block.into_events(&self.inlet, Some(&self.logs[id].name)));
+        self.outbox.push(block.into_events(
+            self.inlet.part(),
+            self.inlet.headers(),
+            Some(&self.logs[id].name),
+        ));
     }
 
     pub(super) fn commit(&mut self) {

@@ -56,7 +56,7 @@ fn assert_unsupported(import: &Import, expected: &[&str]) {
 
 /// What the imported source's interceptors make of one event.
 fn intercepted(changes: &str, body: &str, headers: &[(&str, &str)]) -> (String, Headers) {
-    let headers = headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let headers = headers.iter().copied().collect();
     let (events, part) = (
         Events::from_lines(format!("{body}\n").into(), headers, 0),
         Monitor::default().part(Role::Source, "", ""),
@@ -126,7 +126,7 @@ fn variables_stay_variables_and_text_stays_text() {
         I.key = a"]\n[b
         I.value = '''"\\\n[sinks.x]\u007f\u0001 $${env:HOME} $$${env:A:-b}"#;
     let (_, headers) = intercepted(changes, "", &[]);
-    assert_eq!(headers["a\"]\n[b"], "'''\"\\\n[sinks.x]\x7f\x01 ${env:HOME} $${env:A:-b}");
+    assert_eq!(headers.get("a\"]\n[b").unwrap(), "'''\"\\\n[sinks.x]\x7f\x01 ${env:HOME} $${env:A:-b}");
     assert_eq!(loaded(&imported("R.x\\n[sinks.y]\\n = 1")).sinks.len(), 1);
 }
 
@@ -142,16 +142,19 @@ fn interceptors_do_what_they_did_in_flume() {
         I.serializers = a b
         I.serializers.a.name = log-level
         I.serializers.b.name = two";
-    let expected = Headers::from([("log-level".into(), "1".into()), ("two".into(), "2".into())]);
+    let expected = Headers::from([("log-level", "1"), ("two", "2")]);
     assert_eq!(intercepted(extract, "1:2:3", &[]).1, expected);
 
     let remove = "I.type = remove_header\nI.withName = a\nI.matching = b|c";
     let headers = intercepted(remove, "", &[("a", ""), ("b", ""), ("bc", "")]).1;
-    assert_eq!(Vec::from_iter(headers.keys()), ["bc"]);
+    assert_eq!(Vec::from_iter(headers.iter().map(|(name, _)| name)), ["bc"]);
 
-    assert_eq!(intercepted("I.type = static", "", &[("key", "old")]).1["key"], "old");
+    assert_eq!(intercepted("I.type = static", "", &[("key", "old")]).1.get("key").unwrap(), "old");
     assert_eq!(
-        intercepted("I.type = static\nI.preserveExisting = false", "", &[("key", "old")]).1["key"],
+        intercepted("I.type = static\nI.preserveExisting = false", "", &[("key", "old")])
+            .1
+            .get("key")
+            .unwrap(),
         "value"
     );
 }
@@ -276,8 +279,7 @@ fn each_event_reaches_the_sinks_that_it_did_or_the_gap_is_reported() {
         let mut is_exact = true;
         for ((source, value), channels) in flume {
             // A sender may claim any origin.
-            let claimed =
-                [("h", value), ("source", "r1"), ("flume_source", "r0")].map(|(a, b)| (a.into(), b.into()));
+            let claimed = [("h", value), ("source", "r1"), ("flume_source", "r0")];
             let steps = &config.sources.iter().find(|(name, _)| &***name == *source).unwrap().1.interceptors;
             let blocks = steps.apply(vec![Events::from_lines("\n".into(), claimed.into(), 0)], &part);
             let (rules, headers) = (config.rules(), blocks[0].iter().next().unwrap().headers);

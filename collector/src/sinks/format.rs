@@ -5,8 +5,9 @@ use std::io::Write;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use json_escape_simd::escape_into;
 use logchute_common::batch::{Event, Events};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::template::timestamp;
 
@@ -69,25 +70,21 @@ impl Encoder {
         }
         let headers = &mut self.headers[event.header_set];
         if headers.is_empty() {
-            push_json(event.headers, headers);
+            serde_json::to_writer(&mut *headers, event.headers).expect("a vector takes any write");
             headers.extend_from_slice(br#","message":"#);
         }
         out.extend_from_slice(&self.time);
         out.extend_from_slice(headers);
-        match str::from_utf8(event.body) {
-            Ok(message) => push_json(message, out),
+        match simdutf8::basic::from_utf8(event.body) {
+            Ok(message) => escape_into(message, out),
             Err(_) => {
-                push_json(&String::from_utf8_lossy(event.body), out);
+                escape_into(String::from_utf8_lossy(event.body), out);
                 out.extend_from_slice(br#","message_base64":"#);
-                push_json(&BASE64_STANDARD.encode(event.body), out);
+                escape_into(BASE64_STANDARD.encode(event.body), out);
             }
         }
         out.push(b'}');
     }
-}
-
-fn push_json(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
-    serde_json::to_writer(out, value).expect("strings are valid JSON, and a vector takes any write");
 }
 
 #[cfg(test)]
@@ -99,7 +96,7 @@ mod tests {
     #[test]
     fn json_keeps_each_event_on_one_line_and_loses_no_byte() {
         let mut builder = EventsBuilder::default();
-        builder.push("a \"b\"\n\té".as_bytes(), 1_709_622_489_120, &[("k\"".into(), "v\n".into())].into());
+        builder.push("a \"b\"\n\té".as_bytes(), 1_709_622_489_120, &[("k\"", "v\n")].into());
         builder.push(b"caf\xe9", 0, &[].into());
         let events = builder.finish().remove(0);
         let expected = [

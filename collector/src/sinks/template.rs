@@ -1,9 +1,9 @@
 //! Settings with `%{header}` and time escapes: paths, topics, keys and tables.
 
-use std::collections::HashMap;
 use std::fmt::{self, Write};
 use std::str::FromStr;
 
+use foldhash::HashMap;
 use jiff::{Timestamp, civil};
 use logchute_common::batch::{Events, Headers};
 pub use logchute_common::time::Zone;
@@ -68,7 +68,7 @@ impl<T: Clone + Eq + std::hash::Hash> Rendered<T> {
         let by_headers = description.header_sets.len() > 1 && pieces().any(Piece::is_header);
         let step_ms =
             pieces().filter_map(Piece::step_ms).min().filter(|_| !description.time_offsets_ms.is_empty());
-        let (mut values, mut by_value, mut by_key) = (Vec::new(), HashMap::new(), HashMap::new());
+        let (mut values, mut by_value, mut by_key) = (Vec::new(), HashMap::default(), HashMap::default());
         let mut previous = None;
         let count = if by_headers || step_ms.is_some() { events.len() } else { events.len().min(1) };
         let index_of = |event: usize| {
@@ -80,7 +80,7 @@ impl<T: Clone + Eq + std::hash::Hash> Rendered<T> {
                 return index;
             }
             let index = *by_key.entry(key).or_insert_with(|| {
-                let value = render(&description.header_sets[set].headers, time_ms);
+                let value = render(&description.header_sets[set], time_ms);
                 *by_value.entry(value).or_insert_with_key(|value: &T| {
                     values.push(value.clone());
                     values.len() as u32 - 1

@@ -27,9 +27,9 @@ pub struct EncodedHeaders {
 
 impl EncodedHeaders {
     pub fn new(headers: &Headers) -> Self {
-        let (mut bytes, lacks_timestamp) = (Vec::new(), !headers.contains_key(TIMESTAMP));
+        let (mut bytes, lacks_timestamp) = (Vec::new(), !headers.contains(TIMESTAMP));
         write_long(&mut bytes, headers.len() as i64 + i64::from(lacks_timestamp));
-        let texts = headers.iter().flat_map(|(name, value)| [name.as_str(), value.as_str()]);
+        let texts = headers.iter().flat_map(|(name, value)| [name, value]);
         texts
             .chain(lacks_timestamp.then_some(TIMESTAMP))
             .for_each(|text| write_bytes(&mut bytes, text.as_bytes()));

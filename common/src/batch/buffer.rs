@@ -11,7 +11,7 @@ use crate::sync::Locked;
 /// A block, and what a line or an open multiline event may add to it.
 const BUFFER_BYTES: usize = BLOCK_BYTES + (16 << 10);
 /// Less than this would waste too much of a kept buffer.
-const MIN_KEPT_BYTES: usize = BLOCK_BYTES / 4;
+const MIN_KEPT_BYTES: usize = BLOCK_BYTES / 2;
 /// There are never more spare buffers than were once in use together.
 const MAX_SPARE_BUFFERS: usize = 32;
 

@@ -1,10 +1,7 @@
 use std::collections::HashMap;
 use std::mem::take;
 
-use logchute_proto::{Description, HeaderSet};
-use prost::Message;
-
-use super::{BLOCK_BYTES, Buffer, Events, Headers, MAX_DESCRIPTION_BYTES, MAX_HEADER_SETS};
+use super::{BLOCK_BYTES, Buffer, Description, Events, Headers, MAX_DESCRIPTION_BYTES, MAX_HEADER_SETS};
 
 /// With this many events, the three columns fill at most half of the largest description.
 const MAX_EVENTS: u32 = 100_000;
@@ -64,15 +61,13 @@ impl EventsBuilder {
 
     fn index_of(&mut self, headers: &Headers) -> u32 {
         let Description { header_sets, header_set_indexes, .. } = &mut self.description;
-        let previous =
-            header_set_indexes.last().filter(|&&set| header_sets[set as usize].headers == *headers);
+        let previous = header_set_indexes.last().filter(|&&set| header_sets[set as usize] == *headers);
         if let Some(&set) = previous.or_else(|| self.set_indexes.get(headers)) {
             return set;
         }
         let index = header_sets.len() as u32;
-        let set = HeaderSet { headers: headers.clone() };
-        self.header_bytes += set.encoded_len();
-        header_sets.push(set);
+        self.header_bytes += headers.encoded().len();
+        header_sets.push(headers.clone());
         self.set_indexes.insert(headers.clone(), index);
         index
     }

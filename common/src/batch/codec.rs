@@ -15,18 +15,18 @@ static COMPRESSORS: Mutex<Vec<(CCtx<'static>, Vec<u8>)>> = Mutex::new(Vec::new()
 static DECOMPRESSORS: Mutex<Vec<DCtx<'static>>> = Mutex::new(Vec::new());
 
 /// One frame, of the kind that batches hold.
-pub fn compress_block(text: &[u8]) -> Vec<u8> {
-    compress_after(&[], text)
+pub fn compress_block(text: &[u8]) -> Bytes {
+    compress_after(&[], text).freeze()
 }
 
 /// Returns `head` followed by `text` as one frame.
-pub(super) fn compress_after(head: &[u8], text: &[u8]) -> Vec<u8> {
+pub(super) fn compress_after(head: &[u8], text: &[u8]) -> Buffer {
     let pooled = COMPRESSORS.locked().pop();
     let (mut context, mut frame) = pooled.unwrap_or_default();
     frame.clear();
     frame.reserve(zstd_safe::compress_bound(text.len()));
     context.compress(&mut frame, text, LEVEL).expect("the buffer holds the worst case");
-    let encoded = [head, &frame].concat();
+    let encoded = Buffer::joining(&[head, &frame]);
     if frame.capacity() > 4 * BLOCK_BYTES {
         frame = Vec::new();
     }

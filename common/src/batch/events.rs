@@ -1,9 +1,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use logchute_proto::{Description, HeaderSet};
 
-use super::{Batch, BatchError, Buffer, Headers};
+use super::{Batch, BatchError, Buffer, Description, Headers};
 
 /// An opened batch. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -33,7 +32,7 @@ impl Events {
     /// For events that may hold newlines. `text` is each event and a newline, which `lengths` do not count.
     pub fn from_lengths(text: Bytes, lengths: Vec<u32>, headers: Headers, time_ms: i64) -> Self {
         let event_count = if lengths.is_empty() { count_newlines(&text) } else { lengths.len() } as u32;
-        let header_sets = vec![HeaderSet { headers }];
+        let header_sets = vec![headers];
         Self::new(text, Description { event_count, time_ms, header_sets, lengths, ..Default::default() })
     }
 
@@ -86,7 +85,7 @@ impl Events {
             start = end + 1;
             let header_set = header_set_indexes.get(index).map_or(0, |&set| set as usize);
             let time_ms = time_ms.wrapping_add(time_offsets_ms.get(index).copied().unwrap_or(0));
-            Some(Event { index, body, time_ms, header_set, headers: &header_sets[header_set].headers })
+            Some(Event { index, body, time_ms, header_set, headers: &header_sets[header_set] })
         })
     }
 

@@ -1,9 +1,6 @@
 //! What a batch may hold. Sources stay within these limits, and receivers refuse what exceeds them.
 
-use logchute_proto::Description;
-use prost::Message;
-
-use super::{BatchError, Headers};
+use super::{BatchError, Description, Headers};
 
 const MIB: usize = 1 << 20;
 
@@ -21,7 +18,7 @@ pub const MAX_HEADER_VALUE_BYTES: usize = 4096;
 
 pub fn check_headers(headers: &Headers) -> Result<(), BatchError> {
     within("the number of headers", headers.len(), MAX_HEADERS)?;
-    headers.iter().try_for_each(|(name, value)| {
+    headers.pairs().try_for_each(|(name, value)| {
         within("the size of a header's name in bytes", name.len(), MAX_HEADER_NAME_BYTES)?;
         within("the size of a header's value in bytes", value.len(), MAX_HEADER_VALUE_BYTES)
     })
@@ -31,45 +28,12 @@ pub(super) fn within(what: &'static str, size: usize, limit: usize) -> Result<()
     if size > limit { Err(BatchError::TooLarge { what, size, limit }) } else { Ok(()) }
 }
 
-/// Outlines of a `Description`. `()` takes no memory, so counting with it is safe at any size.
-#[derive(Message)]
-struct SetCount {
-    #[prost(message, repeated, tag = "3")]
-    sets: Vec<()>,
-}
-
-#[derive(Message)]
-struct HeaderCounts {
-    #[prost(message, repeated, tag = "3")]
-    sets: Vec<HeaderCount>,
-}
-
-#[derive(Message)]
-struct HeaderCount {
-    #[prost(message, repeated, tag = "1")]
-    headers: Vec<()>,
-}
-
-/// Counts before it decodes, since a header set of four bytes takes hundreds in memory.
-pub(super) fn decode_description(encoded: &[u8]) -> Result<Description, BatchError> {
-    let unreadable = |_| BatchError::Malformed("its description cannot be read");
-    within(
-        "the number of header sets",
-        SetCount::decode(encoded).map_err(unreadable)?.sets.len(),
-        MAX_HEADER_SETS,
-    )?;
-    for set in HeaderCounts::decode(encoded).map_err(unreadable)?.sets {
-        within("the number of headers", set.headers.len(), MAX_HEADERS)?;
-    }
-    Description::decode(encoded).map_err(unreadable)
-}
-
 pub(super) fn check_description(description: &Description, text_bytes: usize) -> Result<(), BatchError> {
     let Description { event_count, header_sets, lengths, time_offsets_ms, header_set_indexes, .. } =
         description;
     within("the batch's decompressed size in bytes", text_bytes, MAX_TEXT_BYTES)?;
     within("the number of header sets", header_sets.len(), MAX_HEADER_SETS)?;
-    header_sets.iter().try_for_each(|set| check_headers(&set.headers))?;
+    header_sets.iter().try_for_each(check_headers)?;
 
     let count = *event_count as usize;
     let columns = [lengths.len(), time_offsets_ms.len(), header_set_indexes.len()];

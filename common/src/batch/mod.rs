@@ -6,25 +6,25 @@
 mod buffer;
 mod builder;
 mod codec;
+mod description;
 mod events;
+mod headers;
 mod limits;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use logchute_proto::Description;
 use prost::Message;
 
 pub use buffer::Buffer;
 pub use builder::EventsBuilder;
 pub use codec::compress_block;
+pub use description::Description;
 pub use events::{Event, Events};
+pub use headers::Headers;
 pub use limits::*;
-
-pub type Headers = BTreeMap<String, String>;
 
 const CHECKSUM_BYTES: usize = 4;
 const PREFIX_BYTES: usize = CHECKSUM_BYTES + 4;
@@ -59,10 +59,9 @@ impl Batch {
         let description_bytes = prefix.get_u32_le() as usize;
         within("the size of the batch's description in bytes", description_bytes, MAX_DESCRIPTION_BYTES)?;
         let block_offset = PREFIX_BYTES + description_bytes;
-        let description =
-            encoded.get(PREFIX_BYTES..block_offset).ok_or(BatchError::Malformed("it is cut short"))?;
-        let description = decode_description(description)?;
-        let text_bytes = codec::stated_size(&encoded[block_offset..])?;
+        let block = encoded.get(block_offset..).ok_or(BatchError::Malformed("it is cut short"))?;
+        let description = Description::decode(encoded.slice(PREFIX_BYTES..block_offset))?;
+        let text_bytes = codec::stated_size(block)?;
         check_description(&description, text_bytes)?;
         Ok(Self { encoded, block_offset, text_bytes, description: Arc::new(description) })
     }
@@ -74,22 +73,20 @@ impl Batch {
     /// The same block under another description of it, which saves compressing it again.
     pub(crate) fn redescribed(&self, description: Description) -> Self {
         let block = &self.encoded[self.block_offset..];
-        Self::assemble(Arc::new(description), self.text_bytes, |head| [head, block].concat())
+        Self::assemble(Arc::new(description), self.text_bytes, |head| Buffer::joining(&[head, block]))
     }
 
     fn assemble(
         description: Arc<Description>,
         text_bytes: usize,
-        add_block: impl FnOnce(&[u8]) -> Vec<u8>,
+        add_block: impl FnOnce(&[u8]) -> Buffer,
     ) -> Self {
-        let description_bytes = description.encoded_len();
-        let mut head = vec![0; CHECKSUM_BYTES];
-        head.extend((description_bytes as u32).to_le_bytes());
-        head.extend(description.encode_to_vec());
+        let message = description.to_message().encode_to_vec();
+        let head = [&[0; CHECKSUM_BYTES][..], &(message.len() as u32).to_le_bytes(), &message].concat();
         let mut encoded = add_block(&head);
         let checksum = crc32fast::hash(&encoded[CHECKSUM_BYTES..]);
         encoded[..CHECKSUM_BYTES].copy_from_slice(&checksum.to_le_bytes());
-        Self { encoded: encoded.into(), block_offset: head.len(), text_bytes, description }
+        Self { encoded: encoded.freeze(), block_offset: head.len(), text_bytes, description }
     }
 
     /// Decompresses. Fails only for a batch whose sender built it wrongly under a right checksum.

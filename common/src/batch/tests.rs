@@ -1,9 +1,11 @@
+use std::collections::BTreeMap;
+
 use logchute_proto::HeaderSet;
 
 use super::*;
 
 fn headers(value: &str) -> Headers {
-    Headers::from([("kind".to_owned(), value.to_owned())])
+    Headers::from([("kind", value)])
 }
 
 fn flatten(all: &[Events]) -> Vec<(Vec<u8>, i64, Headers)> {
@@ -19,7 +21,7 @@ fn forged(text: &[u8], description: Description) -> Result<Batch, BatchError> {
 }
 
 fn plain(event_count: u32) -> Description {
-    Description { event_count, header_sets: vec![HeaderSet::default()], ..Default::default() }
+    Description { event_count, header_sets: vec![Headers::new()], ..Default::default() }
 }
 
 #[test]
@@ -77,4 +79,42 @@ fn a_description_that_does_not_fit_is_refused() {
     assert!(forged(b"a\n", Description { header_set_indexes: vec![1], ..plain(1) }).is_err());
     assert!(forged(b"a\nb\n", plain(1)).unwrap().open().is_err());
     assert!(forged(b"ab", Description { lengths: vec![1], ..plain(1) }).unwrap().open().is_err());
+}
+
+#[test]
+fn headers_behave_as_a_map_and_are_a_header_set() {
+    let long = "é".repeat(100);
+    let texts = ["", "a", "ab", "b", "\n", &long];
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut headers, mut model) = (Headers::new(), BTreeMap::new());
+        for _ in 0..random.usize(..12) {
+            let [name, value] = [(); 2].map(|()| texts[random.usize(..texts.len())]);
+            if random.u8(..4) == 0 {
+                headers.retain(|known| known != name);
+                model.remove(name);
+            } else {
+                headers.insert(name, value);
+                model.insert(name.to_owned(), value.to_owned());
+            }
+        }
+        assert_eq!(headers.len(), model.len(), "seed {seed}");
+        assert_eq!(
+            texts.map(|name| headers.get(name)),
+            texts.map(|name| model.get(name).map(String::as_str))
+        );
+        let set = HeaderSet { headers: model };
+        assert_eq!(HeaderSet::decode(headers.encoded().clone()).unwrap(), set, "seed {seed}");
+        assert_eq!(Headers::decode(set.encode_to_vec().into()).unwrap(), headers, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_header_set_may_come_in_any_order_but_must_be_text() {
+    let pair = |name, value| Headers::from([(name, value)]).encoded().to_vec();
+    let shuffled = [pair("b", "first"), pair("a", "1"), pair("b", "last")].concat();
+    assert_eq!(Headers::decode(shuffled.into()).unwrap(), Headers::from([("a", "1"), ("b", "last")]));
+    let mut binary = pair("a", "1");
+    *binary.last_mut().unwrap() = 0xff;
+    assert_eq!(Headers::decode(binary.into()), Err(BatchError::Malformed("a header set cannot be read")));
 }

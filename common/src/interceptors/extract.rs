@@ -1,16 +1,11 @@
-use std::collections::HashMap;
-
-use logchute_proto::{Description, HeaderSet};
+use foldhash::HashMap;
 use serde::Deserialize;
 
 use super::fit;
 use super::headers::{put, report_altered};
 use super::pattern::{Pattern, Scan};
-use crate::batch::{Event, Events, MAX_HEADER_NAME_BYTES, MAX_HEADER_VALUE_BYTES};
+use crate::batch::{Description, Event, Events, MAX_HEADER_NAME_BYTES, MAX_HEADER_VALUE_BYTES};
 use crate::monitor::Part;
-
-/// Up to this many keys, comparing with each is quicker than hashing.
-const FEW_KEYS: usize = 16;
 
 /// Sets a header for each named group that takes part in an event's first match.
 #[derive(Debug, Deserialize)]
@@ -48,7 +43,7 @@ impl Extract {
     pub fn apply(&self, events: Events, part: &Part) -> Vec<Events> {
         let Groups { pattern, names } = &self.regex;
         let mut scan = pattern.scan(&events, names.last().map_or(0, |(number, _)| number + 1));
-        let (mut known, mut key) = (KnownKeys::default(), Vec::new());
+        let (mut known, mut key) = (HashMap::<Vec<u8>, u32>::default(), Vec::new());
         let (mut header_sets, mut is_altered) = (Vec::new(), Vec::new());
         let mut header_set_indexes = Vec::with_capacity(events.len());
         for event in events.iter() {
@@ -60,14 +55,17 @@ impl Extract {
                 key.extend(value.map_or(u32::MAX, |value| value.len() as u32).to_le_bytes());
                 key.extend_from_slice(value.unwrap_or_default());
             }
-            header_set_indexes.push(known.index_of(&key, || {
+            header_set_indexes.push(known.get(&key).copied().unwrap_or_else(|| {
                 let (mut headers, mut is_exact) = (event.headers.clone(), true);
                 for (number, name) in groups {
                     is_exact &=
                         value_of(&scan, &event, *number).is_none_or(|value| put(&mut headers, name, value));
                 }
-                header_sets.push(HeaderSet { headers });
+                let index = header_sets.len() as u32;
+                header_sets.push(headers);
                 is_altered.push(!is_exact);
+                known.insert(key.clone(), index);
+                index
             }));
         }
         report_altered(part, header_set_indexes.iter().filter(|&&set| is_altered[set as usize]).count());
@@ -80,27 +78,4 @@ impl Extract {
 fn value_of<'a>(scan: &Scan, event: &Event<'a>, group: usize) -> Option<&'a [u8]> {
     let value = &event.body[scan.group(group)?];
     Some(&value[..value.len().min(MAX_HEADER_VALUE_BYTES + char::MAX_LEN_UTF8)])
-}
-
-/// Numbers distinct keys in the order in which they first come.
-#[derive(Default)]
-struct KnownKeys {
-    first: Vec<Vec<u8>>,
-    rest: HashMap<Vec<u8>, u32>,
-}
-
-impl KnownKeys {
-    fn index_of(&mut self, key: &[u8], on_new: impl FnOnce()) -> u32 {
-        let among_first = self.first.iter().position(|known| known == key).map(|index| index as u32);
-        among_first.or_else(|| self.rest.get(key).copied()).unwrap_or_else(|| {
-            on_new();
-            let index = (self.first.len() + self.rest.len()) as u32;
-            if self.first.len() < FEW_KEYS {
-                self.first.push(key.to_vec());
-            } else {
-                self.rest.insert(key.to_vec(), index);
-            }
-            index
-        })
-    }
 }

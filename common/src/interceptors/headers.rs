@@ -1,6 +1,3 @@
-use std::collections::BTreeMap;
-
-use logchute_proto::HeaderSet;
 use serde::Deserialize;
 
 use super::pattern::Pattern;
@@ -15,7 +12,7 @@ use crate::monitor::{Counter, Part};
 pub(super) struct EditHeaders {
     /// Each new name, and the header whose value it takes.
     #[serde(default, deserialize_with = "checked_headers")]
-    copy: BTreeMap<String, String>,
+    copy: Headers,
     remove: Option<NonEmpty<String>>,
     remove_matching: Option<Pattern>,
     #[serde(default, deserialize_with = "checked_headers")]
@@ -27,8 +24,7 @@ pub(super) struct EditHeaders {
 impl EditHeaders {
     pub fn apply(&self, events: Events, part: &Part) -> Vec<Events> {
         let mut description = events.description().clone();
-        let edit = |HeaderSet { headers }: &mut HeaderSet| self.edit(headers);
-        let is_exact: Vec<_> = description.header_sets.iter_mut().map(edit).collect();
+        let is_exact: Vec<_> = description.header_sets.iter_mut().map(|set| self.edit(set)).collect();
         if is_exact.contains(&false) {
             report_altered(part, events.iter().filter(|event| !is_exact[event.header_set]).count());
         }
@@ -37,20 +33,19 @@ impl EditHeaders {
 
     /// Whether there was room for every header.
     fn edit(&self, headers: &mut Headers) -> bool {
-        let copies = self.copy.iter().filter_map(|(name, from)| Some((name, headers.get(from)?.clone())));
-        let mut is_exact = true;
-        for (name, value) in copies.collect::<Vec<_>>() {
-            is_exact &= put(headers, name, value.as_bytes());
+        let (before, mut is_exact) = (headers.clone(), true);
+        for (name, from) in self.copy.iter() {
+            is_exact &= before.get(from).is_none_or(|value| put(headers, name, value.as_bytes()));
         }
-        headers.retain(|name, _| {
-            !self.remove.as_ref().is_some_and(|names| names.contains(name))
+        headers.retain(|name| {
+            !self.remove.as_ref().is_some_and(|names| names.iter().any(|known| known == name))
                 && !self.remove_matching.as_ref().is_some_and(|pattern| pattern.is_match(name))
         });
-        for (name, value) in &self.set {
+        for (name, value) in self.set.iter() {
             is_exact &= put(headers, name, value.as_bytes());
         }
-        for (name, value) in &self.set_if_absent {
-            is_exact &= headers.contains_key(name) || put(headers, name, value.as_bytes());
+        for (name, value) in self.set_if_absent.iter() {
+            is_exact &= headers.contains(name) || put(headers, name, value.as_bytes());
         }
         is_exact
     }
@@ -58,12 +53,12 @@ impl EditHeaders {
 
 /// Sets a header within the limits, and says whether it now has exactly this value.
 pub(super) fn put(headers: &mut Headers, name: &str, value: &[u8]) -> bool {
-    if headers.len() >= MAX_HEADERS && !headers.contains_key(name) {
+    if headers.len() >= MAX_HEADERS && !headers.contains(name) {
         return false;
     }
     let text = String::from_utf8_lossy(value);
     let text = &text[..text.floor_char_boundary(MAX_HEADER_VALUE_BYTES)];
-    headers.insert(name.to_owned(), text.to_owned());
+    headers.insert(name, text);
     text.as_bytes() == value
 }
 

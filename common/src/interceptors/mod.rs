@@ -18,13 +18,14 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use logchute_proto::Description;
 use prost::Message;
 use serde::Deserialize;
 
 pub use self::pattern::Pattern;
 pub use self::time_format::TimeFormat;
-use crate::batch::{Batch, BatchError, Events, EventsBuilder, MAX_DESCRIPTION_BYTES, MAX_HEADER_SETS};
+use crate::batch::{
+    Batch, BatchError, Description, Events, EventsBuilder, MAX_DESCRIPTION_BYTES, MAX_HEADER_SETS,
+};
 use crate::monitor::{Counter, Part};
 
 /// An `interceptors` list, applied in order.
@@ -101,7 +102,7 @@ fn fit(text: Bytes, mut description: Description) -> Vec<Events> {
         description.header_set_indexes = Vec::new();
     }
     let fits = description.header_sets.len() <= MAX_HEADER_SETS
-        && description.encoded_len() <= MAX_DESCRIPTION_BYTES;
+        && description.to_message().encoded_len() <= MAX_DESCRIPTION_BYTES;
     let events = Events::new(text, description);
     if fits {
         return vec![events];

@@ -1,9 +1,8 @@
-use logchute_proto::Description;
 use serde::Deserialize;
 
 use super::pattern::{Pattern, Scan};
 use super::{fit, report};
-use crate::batch::{Events, EventsBuilder, MAX_EVENT_BYTES};
+use crate::batch::{Description, Events, EventsBuilder, MAX_EVENT_BYTES};
 use crate::monitor::{Counter, Part};
 
 /// Replaces every match in each event.

@@ -123,7 +123,7 @@ proptest! {
             let mut event = plain(index, body);
             for name in ["x", "y"] {
                 let value = regex.captures(body).and_then(|found| found.name(name));
-                event.2.extend(value.map(|value| (name.into(), value.as_str().replace('\x1a', "\u{fffd}"))));
+                value.inspect(|value| event.2.insert(name, &value.as_str().replace('\x1a', "\u{fffd}")));
             }
             event
         });
@@ -173,7 +173,7 @@ fn an_event_that_outgrows_the_limit_is_split() {
 fn any_number_of_distinct_values_is_extracted() {
     let values: Vec<_> = (0..3 * MAX_HEADER_SETS).map(|n| (n % (2 * MAX_HEADER_SETS)).to_string()).collect();
     let (events, _) = run(r"{ type = 'extract', regex = '(?<id>\d+)' }", lines(values.join("\n") + "\n", 0));
-    assert!(events.iter().map(|event| &event.2["id"]).eq(&values));
+    assert!(events.iter().map(|event| event.2.get("id").unwrap()).eq(&values));
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn values_are_cut_and_repaired_but_events_stay_whole() {
     let long = format!("a{}", "é".repeat(MAX_HEADER_VALUE_BYTES));
     let text = [long.as_bytes(), b"\ncaf\xe9!\nplain\n"].concat();
     let (events, part) = run(r"{ type = 'extract', regex = '(?<word>\S+)' }", lines(text, 0));
-    let values: Vec<_> = events.iter().map(|event| event.2["word"].as_str()).collect();
+    let values: Vec<_> = events.iter().map(|event| event.2.get("word").unwrap()).collect();
     assert_eq!(values, [&long[..MAX_HEADER_VALUE_BYTES - 1], "caf\u{fffd}!", "plain"]);
     assert_eq!((&events[0].0[..], &events[1].0[..]), (long.as_bytes(), &b"caf\xe9!"[..]));
     assert_eq!(part.counted(Counter::AlteredHeaders), 2);

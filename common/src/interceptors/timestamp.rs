@@ -1,11 +1,10 @@
 use jiff::tz::TimeZone;
-use logchute_proto::Description;
 use serde::Deserialize;
 
 use super::pattern::Pattern;
 use super::time_format::{Reading, TimeFormat};
 use super::{fit, report};
-use crate::batch::Events;
+use crate::batch::{Description, Events};
 use crate::monitor::{Counter, Part};
 use crate::time::Zone;
 

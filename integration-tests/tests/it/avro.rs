@@ -98,7 +98,7 @@ fn events_pass_through_flume_plain_deflated_and_over_tls() {
     // The long line makes Flume write a frame of many buffers.
     let text = [lines("a", 0..1999), vec![b'x'; 100_000], vec![b'\n']].concat();
     let headers = [("host", "wéb1"), ("timestamp", "1700000000250")];
-    avro::send(&address, &calls(&text, &headers.map(|(k, v)| (k.into(), v.into())).into(), 2000), 1).unwrap();
+    avro::send(&address, &calls(&text, &headers.into(), 2000), 1).unwrap();
     for (name, ..) in wires {
         let published = || String::from_utf8(read_published(&sandbox.path("out").join(name))).unwrap();
         wait_until(name, || published().lines().count() == 2000);

@@ -23,7 +23,7 @@ pub fn tailing(address: &str) -> String {
 pub fn deliver<'a>(address: &str, events: impl IntoIterator<Item = (&'a str, &'a [u8])>) {
     let mut builder = EventsBuilder::default();
     for (key, text) in events {
-        builder.push(text, TIME_MS, &[("key".to_owned(), key.to_owned())].into());
+        builder.push(text, TIME_MS, &[("key", key)].into());
     }
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let mut sender = RawSender::connect(address).await.unwrap();

@@ -148,7 +148,7 @@ impl Sink for AvroSink {
             (self.client, self.connected_at) = (self.avro.connect().await?, Instant::now());
         }
         let sets = &events.description().header_sets;
-        let headers: Vec<_> = sets.iter().map(|set| EncodedHeaders::new(&set.headers)).collect();
+        let headers: Vec<_> = sets.iter().map(EncodedHeaders::new).collect();
         let (taken, mut call) = (self.avro.history.locked().events_taken(key.position), Call::default());
         for event in events.iter().skip(taken) {
             call.push(event.body, event.time_ms, &headers[event.header_set]);

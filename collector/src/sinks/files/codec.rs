@@ -73,7 +73,7 @@ impl Codec {
         match self {
             _ if text.is_empty() => Block::ready(text),
             Self::Plain | Self::ZstdStream => Block::ready(text),
-            Self::ZstdFrames => Block::ready(compress_block(&text).into()),
+            Self::ZstdFrames => Block::ready(compress_block(&text)),
             Self::Gzip => {
                 let mut checksum = crc32fast::Hasher::new();
                 checksum.update(&text);
@@ -134,7 +134,7 @@ impl Joiner {
             self.text_bytes += block.text_bytes;
             self.emit(block.bytes);
         } else if self.stream.is_none() && self.parked.len() < ZSTD_STREAM_BYTES / 2 {
-            self.parked.extend(compress_block(&block.bytes));
+            self.parked.extend_from_slice(&compress_block(&block.bytes));
         } else {
             let mut stream = self.take_stream()?;
             stream.write_all(&block.bytes)?;

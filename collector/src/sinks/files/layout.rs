@@ -171,7 +171,7 @@ mod tests {
             ("/a\0", "logs/%2Fa%00/x=%2Fa%00/%2Fa%00-"),
             ("%2F:", "logs/%252F%3A/x=%252F%3A/%252F%3A-"),
         ] {
-            assert_eq!(layout.partition(&[("a".into(), value.into())].into(), 0), expected);
+            assert_eq!(layout.partition(&[("a", value)].into(), 0), expected);
         }
     }
 

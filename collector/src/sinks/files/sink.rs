@@ -5,10 +5,11 @@
 //! - Memory is bounded however many partitions there are: past a limit, blocks and then files get smaller.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use futures::FutureExt;
 use logchute_common::batch::BLOCK_BYTES;
 use logchute_common::channel::{Changes, Span};

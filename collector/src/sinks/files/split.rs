@@ -1,9 +1,9 @@
 //! Turns a delivery into text for each of its partitions, and refuses the events that can never be written.
 
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use foldhash::HashSet;
 use futures::{StreamExt, TryStreamExt, stream};
 use logchute_common::batch::{BLOCK_BYTES, Events};
 use logchute_common::sync::{Locked, blocking};
@@ -126,7 +126,14 @@ impl Split {
     }
 
     fn cut_now(mut self) -> Self {
-        let mut texts = vec![Vec::new(); self.partitions.values.len()];
+        // Exact for plain text that takes one cut, which spares each partition's text its growth.
+        let mut sizes = vec![0; self.partitions.values.len()];
+        if self.events.text().len() <= self.cut_bytes && self.next_event == 0 {
+            self.events
+                .iter()
+                .for_each(|event| sizes[self.partitions.index_of(event.index)] += event.body.len() + 1);
+        }
+        let mut texts: Vec<_> = sizes.into_iter().map(Vec::with_capacity).collect();
         let (mut encoder, mut cut_bytes) = (self.format.encoder(&self.events), 0);
         for event in self.events.iter().skip(self.next_event) {
             self.next_event += 1;

@@ -147,7 +147,7 @@ impl Collector {
         runtime.block_on(async {
             let channel = context.channel.clone();
             let seal = |batch: usize| {
-                let headers = [("key".to_owned(), PARTITIONS[batch % 2].to_owned())].into();
+                let headers = [("key", PARTITIONS[batch % 2])].into();
                 Events::from_lines(text(batch).into(), headers, 0).seal()
             };
             let append = Append { batches: (0..batches).map(seal).collect(), ..Append::default() };

@@ -44,9 +44,7 @@ pub fn plan(config: &HBaseConfig, events: &Events) -> Vec<Range<usize>> {
         |name| usize::from(config.header_columns.contains(name)) + usize::from(config.format == Format::Json);
     let sets = events.description().header_sets.iter();
     let header_bytes: Vec<usize> = sets
-        .map(|set| {
-            set.headers.iter().map(|(name, value)| copies(name) * (value.len() + CELL_OVERHEAD_BYTES)).sum()
-        })
+        .map(|set| set.iter().map(|(name, value)| copies(name) * (value.len() + CELL_OVERHEAD_BYTES)).sum())
         .collect();
     let (mut requests, mut start, mut bytes) = (Vec::new(), 0, 0);
     for event in events.iter() {

@@ -6,7 +6,7 @@ use super::*;
 const TIME_MS: i64 = 1_709_622_489_123;
 
 fn render(source: &str, time_ms: i64, calendar: &Calendar) -> String {
-    let headers = [("type".to_owned(), "a%Y".to_owned()), ("empty".to_owned(), String::new())].into();
+    let headers = [("type", "a%Y"), ("empty", "")].into();
     source.parse::<Template>().unwrap().render(&headers, time_ms, calendar)
 }
 
@@ -56,7 +56,7 @@ fn a_batch_renders_as_its_events_do_one_by_one() {
     let (mut builder, mut random) = (EventsBuilder::default(), fastrand::Rng::with_seed(1));
     for _ in 0..500 {
         let headers = [("a", random.u8(..3)), ("b", random.u8(..3))];
-        let headers = headers.map(|(name, value)| (name.to_owned(), value.to_string())).into();
+        let headers = headers.map(|(name, value)| (name.to_owned(), value.to_string())).into_iter().collect();
         builder.push(b"x", TIME_MS + random.i64(0..HOUR_MS * 2), &headers);
     }
     let (events, calendar) = (builder.finish().remove(0), calendar("+05:45", "10s"));

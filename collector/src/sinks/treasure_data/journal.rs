@@ -77,7 +77,7 @@ impl Plan {
     pub fn add(&mut self, delivery: &Delivery) {
         let sets = delivery.events.description().header_sets.iter();
         let header_bytes: Vec<usize> =
-            sets.map(|set| set.headers.iter().map(|(name, value)| name.len() + value.len()).sum()).collect();
+            sets.map(|set| set.iter().map(|(name, value)| name.len() + value.len()).sum()).collect();
         for event in delivery.events.iter() {
             let (mark, bytes) =
                 (mark(delivery, event.index), event.body.len() + header_bytes[event.header_set]);

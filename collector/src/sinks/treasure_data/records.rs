@@ -104,7 +104,7 @@ fn push_fields(out: &mut Vec<u8>, event: &Event, fields: &Map<String, Value>) ->
 }
 
 fn push_headers(out: &mut Vec<u8>, headers: &Headers, mut taken: BTreeSet<String>) -> io::Result<()> {
-    for (name, value) in headers {
+    for (name, value) in headers.iter() {
         push_name(out, name, &mut taken)?;
         write_str(out, value)?;
     }

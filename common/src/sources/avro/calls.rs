@@ -1,7 +1,6 @@
 //! Checks calls, plans the conversion of their events, and writes the replies.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use anyhow::{bail, ensure};
 use bytes::Bytes;
@@ -46,7 +45,7 @@ impl Framer for CallFramer {
 }
 
 pub struct Calls {
-    headers: Arc<Headers>,
+    headers: Headers,
     has_shaken_hands: bool,
 }
 
@@ -57,7 +56,7 @@ struct Span {
 }
 
 impl Calls {
-    pub fn new(headers: Arc<Headers>) -> Self {
+    pub fn new(headers: Headers) -> Self {
         Self { headers, has_shaken_hands: false }
     }
 }
@@ -139,11 +138,7 @@ fn check_call(
 }
 
 /// Takes spans until they are worth a job.
-fn next_slice(
-    frames: &Bytes,
-    spans: &mut impl Iterator<Item = Span>,
-    headers: &Arc<Headers>,
-) -> Option<Slice> {
+fn next_slice(frames: &Bytes, spans: &mut impl Iterator<Item = Span>, headers: &Headers) -> Option<Slice> {
     let (mut ranges, mut weight) = (Vec::new(), 0);
     while weight < SLICE_BYTES
         && let Some(span) = spans.next()

@@ -67,7 +67,9 @@ impl<'s> EventReader<'s> {
             "an event of {} bytes is over the limit of {MAX_RECORD_BYTES}",
             body.len()
         );
-        let has_new_headers = self.sent != self.sent_before;
+        // Comparing two vectors without memory takes glibc a slow path of the processor.
+        let has_new_headers =
+            !(self.sent.is_empty() && self.sent_before.is_empty()) && self.sent != self.sent_before;
         if has_new_headers {
             self.headers = self.merged_headers()?;
             std::mem::swap(&mut self.sent, &mut self.sent_before);
@@ -79,7 +81,7 @@ impl<'s> EventReader<'s> {
     fn merged_headers(&self) -> anyhow::Result<Headers> {
         let (mut headers, mut sent) = (self.source_headers.clone(), Reader(&self.sent));
         while !sent.0.is_empty() {
-            let mut text = || String::from_utf8(sent.bytes()?.to_vec()).ok().context("a header is not UTF-8");
+            let mut text = || str::from_utf8(sent.bytes()?).ok().context("a header is not UTF-8");
             headers.insert(text()?, text()?);
         }
         check_headers(&headers).context("with the source's own headers")?;

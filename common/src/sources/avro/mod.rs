@@ -6,8 +6,6 @@ mod events;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
 use self::calls::Calls;
 pub use self::config::AvroConfig;
 use super::server::{self, Decoded, Protocol};
@@ -16,17 +14,17 @@ use crate::batch::Headers;
 use crate::inlet::{Inlet, RunMode};
 
 pub async fn run(config: AvroConfig, inlet: Inlet, mode: RunMode) -> anyhow::Result<()> {
-    let protocol = Avro { headers: Arc::new(inlet.headers().clone()), compression: config.compression };
+    let protocol = Avro { headers: inlet.headers().clone(), compression: config.compression };
     server::serve(protocol, &config.listen, config.tls.as_ref(), inlet, mode).await
 }
 
 /// Decodes all the bytes of one connection, as they are without TLS and deflate.
 pub fn decode(bytes: &[u8]) -> Decoded {
-    server::decode(Calls::new(Arc::default()), bytes)
+    server::decode(Calls::new(Headers::new()), bytes)
 }
 
 struct Avro {
-    headers: Arc<Headers>,
+    headers: Headers,
     compression: Compression,
 }
 

@@ -39,8 +39,8 @@ fn second_reply(decoded: &mut Decoded) -> anyhow::Result<Status> {
 
 #[test]
 fn the_time_travels_in_the_timestamp_header() {
-    let host = Headers::from([("host".into(), "web1".into())]);
-    let odd = Headers::from([("timestamp".into(), "noon".into())]);
+    let host = Headers::from([("host", "web1")]);
+    let odd = Headers::from([("timestamp", "noon")]);
     let mut sent = Call::default();
     sent.push(b"one\ntwo", 1234, &EncodedHeaders::new(&host));
     sent.push(b"", -5, &EncodedHeaders::new(&Headers::new()));

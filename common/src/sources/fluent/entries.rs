@@ -112,7 +112,7 @@ impl Conversion {
             };
             for spans in spans.chunk_by(|a, b| tags[a.tag.clone()] == tags[b.tag.clone()]) {
                 let tag = String::from_utf8_lossy(&tags[spans[0].tag.clone()]);
-                writer.headers.insert(TAG.to_owned(), tag.into_owned());
+                writer.headers.insert(TAG, &tag);
                 for span in spans {
                     writer
                         .write(&entries[span.entries.clone()], span.is_bare)

@@ -79,7 +79,7 @@ fn every_mode_gives_the_same_events_and_ack() {
         assert_eq!(bodies(&decoded), [r#"{"a":1}"#; 2], "{}", bytes.escape_ascii());
         assert_eq!(decoded.replies, ACK.repeat(acks));
         let mut events = decoded.events.iter().flat_map(Events::iter);
-        assert!(events.all(|event| event.time_ms == SECONDS_MS && event.headers["tag"] == "t"));
+        assert!(events.all(|event| event.time_ms == SECONDS_MS && event.headers.get("tag") == Some("t")));
     }
 }
 

@@ -20,7 +20,11 @@ const MEMORY_BOUND_BYTES: u64 = 128 << 20;
 
 /// A batch under a right checksum, which the product's own builder would never make.
 fn forge(header_sets: Vec<Headers>, text: &[u8]) -> Bytes {
-    let header_sets = header_sets.into_iter().map(|headers| HeaderSet { headers }).collect();
+    let header_sets = header_sets.into_iter().map(|headers| {
+        let headers = headers.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        HeaderSet { headers }.encode_to_vec().into()
+    });
+    let header_sets = header_sets.collect();
     frame(&Description { event_count: 1, header_sets, ..Description::default() }.encode_to_vec(), text)
 }
 

@@ -16,8 +16,7 @@ pub fn run(input: &[u8]) {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let headers =
-        [Headers::new(), Headers::from([("host".into(), "a".into()), ("timestamp".into(), "x".into())])];
+    let headers = [Headers::new(), Headers::from([("host", "a"), ("timestamp", "x")])];
     let connections = headers.map(|headers| calls(&lines("a", 0..6), &headers, 2).concat());
     connections.into_iter().flat_map(|bytes| [decode(&bytes).replies, bytes]).collect()
 }

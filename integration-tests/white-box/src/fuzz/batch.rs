@@ -17,7 +17,7 @@ pub fn run(input: &[u8]) {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let headers = |value: &str| Headers::from([("host".to_owned(), value.to_owned())]);
+    let headers = |value: &str| Headers::from([("host", value)]);
     let mut mixed = EventsBuilder::default();
     mixed.push(b"one\ntwo", 1000, &headers("a"));
     mixed.push(b"", -5, &headers("b"));
