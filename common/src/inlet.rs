@@ -29,6 +29,15 @@ pub struct RunMode {
     pub stop: CancellationToken,
 }
 
+/// Who intercepts and compresses events.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sealer {
+    /// Other threads, so that the caller can go on.
+    Pool,
+    /// For a caller that may block and has nothing else to do. It saves waking a thread.
+    Caller,
+}
+
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Inlet {
@@ -95,6 +104,10 @@ impl Inlet {
     ///
     /// If cancelled, it has queued nothing.
     pub async fn send(&self, events: Vec<Events>, checkpoints: Changes) -> Receipt {
+        self.send_by(Sealer::Pool, events, checkpoints).await
+    }
+
+    pub async fn send_by(&self, sealer: Sealer, events: Vec<Events>, checkpoints: Changes) -> Receipt {
         let text_bytes = events.iter().map(|events| events.text().len()).sum::<usize>();
         // However little of a block a job is, it takes a thread, a compressor and often a block's buffer.
         let weight = if text_bytes < INLINE_BYTES { text_bytes } else { text_bytes.max(BLOCK_BYTES) };
@@ -105,8 +118,8 @@ impl Inlet {
         if let Ok(slot) = self.jobs.reserve().await {
             let (interceptors, part) = (self.interceptors.clone(), self.part.clone());
             let seal = move || interceptors.seal(events, &part);
-            let batches =
-                if text_bytes < INLINE_BYTES { ready(seal()).boxed() } else { blocking(seal).boxed() };
+            let is_inline = sealer == Sealer::Caller || text_bytes < INLINE_BYTES;
+            let batches = if is_inline { ready(seal()).boxed() } else { blocking(seal).boxed() };
             self.part.queue(text_bytes as u64);
             slot.send(Job { batches, text_bytes, checkpoints, budget, queued });
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use logchute_common::inlet::{Inlet, RunMode};
+use logchute_common::inlet::{Inlet, RunMode, Sealer};
 use logchute_common::time::now_ms;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
@@ -186,7 +186,8 @@ impl Tailer {
     pub(super) fn commit(&mut self) {
         let Some((events, checkpoints)) = self.outbox.take(&mut self.logs, &mut self.trail) else { return };
         let inlet = self.inlet.clone();
-        let mut sending = pin!(inlet.send(events, checkpoints));
+        let sealer = if self.schedule.is_idle() { Sealer::Caller } else { Sealer::Pool };
+        let mut sending = pin!(inlet.send_by(sealer, events, checkpoints));
         let mut stopping_for = Duration::ZERO;
         while Handle::current().block_on(async { timeout(BLOCKED_POLL, &mut sending).await }).is_err() {
             if self.mode.stop.is_cancelled() {
