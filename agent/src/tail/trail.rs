@@ -58,7 +58,7 @@ struct Piece {
     #[prost(uint64, tag = "3")]
     bytes: u64,
     /// `HASH_BYTES` for each line.
-    #[prost(bytes = "vec", tag = "4")]
+    #[prost(bytes = "vec", tag = "5")]
     hashes: Vec<u8>,
 }
 
