@@ -28,6 +28,8 @@ pub struct Logs {
     by_loss_time: BTreeSet<(i64, LogId)>,
     most_alive: usize,
     unsaved: BTreeSet<LogId>,
+    /// New, and unchanged since. Until one is saved it is as if not yet found, so these may wait for a later commit.
+    found: BTreeSet<LogId>,
     open_event_bytes: usize,
 }
 
@@ -67,7 +69,7 @@ impl Logs {
         let id = self.next_id;
         self.next_id += 1;
         self.attach(id, Box::new(log));
-        self.unsaved.insert(id);
+        self.found.insert(id);
         id
     }
 
@@ -94,6 +96,7 @@ impl Logs {
             self.by_loss_time.remove(&(loss.noticed_ns, id));
         }
         self.open_event_bytes -= log.progress.cut.open_event_bytes();
+        self.found.remove(&id);
         self.unsaved.insert(id);
         log
     }
@@ -146,8 +149,9 @@ impl Logs {
         self.open_event_bytes
     }
 
-    /// The logs changed or removed since the last call.
-    pub fn take_unsaved(&mut self) -> BTreeSet<LogId> {
+    /// The logs changed or removed since the last call, and up to `max_found` of the new ones.
+    pub fn take_unsaved(&mut self, max_found: usize) -> BTreeSet<LogId> {
+        self.unsaved.extend(std::iter::from_fn(|| self.found.pop_first()).take(max_found));
         std::mem::take(&mut self.unsaved)
     }
 }

@@ -9,6 +9,7 @@ use prost::Message;
 
 use super::log::{Log, LogId, Record};
 use super::logs::Logs;
+use super::tailer::TURNS_PER_COMMIT;
 use super::trail::{Slot, Trail};
 
 const VERSION: u32 = 1;
@@ -96,7 +97,7 @@ impl Outbox {
             return None;
         }
         let key = |kind: u8, number: u64| [&[kind][..], &number.to_be_bytes()].concat();
-        for id in logs.take_unsaved() {
+        for id in logs.take_unsaved(TURNS_PER_COMMIT) {
             match logs.get(id) {
                 Some(log) if log.run.is_stranger => {}
                 Some(log) => changes.put(key(LOG_KEY, id), log.to_record().encode_to_vec()),

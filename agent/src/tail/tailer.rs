@@ -26,7 +26,7 @@ use crate::lines::{Block, Format};
 use crate::pace::Pace;
 
 /// Small files share a commit, up to this many.
-const TURNS_PER_COMMIT: usize = 256;
+pub(super) const TURNS_PER_COMMIT: usize = 256;
 const CONGESTION_POLL: Duration = Duration::from_millis(2);
 const BLOCKED_POLL: Duration = Duration::from_millis(250);
 /// At a stop, how long deleted files get: what is not read from them now is gone.

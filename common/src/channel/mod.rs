@@ -205,8 +205,7 @@ impl Channel {
                 }
                 if queue.wanted_bytes > 0 && !std::mem::replace(&mut asked_for_room, true) {
                     // An empty transaction makes the writer look for segments to give up.
-                    queue.transactions.push(Transaction::default());
-                    self.shared.work.notify_one();
+                    drop(self.enqueue(&mut queue, Transaction::default()));
                 }
             }
             room_changed.await;
@@ -220,8 +219,7 @@ impl Channel {
 
     fn enqueue(&self, queue: &mut Queue, transaction: Transaction) -> Commit {
         let (waiter, commit) = oneshot::channel();
-        queue.transactions.push(transaction);
-        queue.waiters.push(waiter);
+        queue.transactions.push((transaction, waiter));
         // While a group gathers, the writer wakes by itself.
         if queue.transactions.len() == 1 || queue.is_pressing() {
             self.shared.work.notify_one();

@@ -32,6 +32,10 @@ impl Changes {
         self.0.extend(later.0);
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -13,6 +13,8 @@ use crate::time::Backoff;
 
 /// Bounds the memory held by records that wait for their commit.
 const MAX_UNCOMMITTED_BYTES: u64 = 2 << 20;
+/// sled copies a node for each key in a commit, about 5 KB, and frees the copies only afterwards.
+const MAX_GROUP_KEYS: usize = 256;
 /// Under load, commits are this far apart unless half of that has piled up sooner.
 const BUSY_INTERVAL: Duration = Duration::from_millis(10);
 /// A group with more than this is a sign of load. A lone line never waits.
@@ -44,8 +46,8 @@ pub(super) struct Shared {
 pub(super) struct Queue {
     /// Where the next record goes.
     pub tail: Position,
-    pub transactions: Vec<Transaction>,
-    pub waiters: Vec<oneshot::Sender<()>>,
+    /// Each with the way to say that it is committed.
+    pub transactions: Vec<(Transaction, oneshot::Sender<()>)>,
     /// Promised to writers or waiting for a commit.
     pub uncommitted_bytes: u64,
     pub room_bytes: u64,
@@ -67,6 +69,18 @@ impl Queue {
             || self.wanted_bytes > 0
             || self.is_awaited
             || self.closed
+    }
+
+    fn take_group(&mut self) -> (Vec<Transaction>, Vec<oneshot::Sender<()>>) {
+        let mut keys = 0;
+        let has_room = |(transaction, _): &&(Transaction, _)| {
+            let is_taken = keys < MAX_GROUP_KEYS;
+            keys += transaction.changes.len();
+            is_taken
+        };
+        let count = self.transactions.iter().take_while(has_room).count();
+        self.is_awaited = count < self.transactions.len();
+        self.transactions.drain(..count).unzip()
     }
 
     pub fn admit(&mut self, bytes: u64) -> bool {
@@ -91,10 +105,8 @@ impl Shared {
         let mut not_before = Instant::now();
         loop {
             let mut queue = self.wait_for_work(not_before);
-            let (transactions, waiters) =
-                (std::mem::take(&mut queue.transactions), std::mem::take(&mut queue.waiters));
-            let (wanted_bytes, closed) = (queue.wanted_bytes, queue.closed);
-            queue.is_awaited = false;
+            let (transactions, waiters) = queue.take_group();
+            let (wanted_bytes, closed) = (queue.wanted_bytes, queue.closed && queue.transactions.is_empty());
             let started = Instant::now();
             drop(queue);
 
