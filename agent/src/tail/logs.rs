@@ -28,7 +28,7 @@ pub struct Logs {
     by_loss_time: BTreeSet<(i64, LogId)>,
     most_alive: usize,
     unsaved: BTreeSet<LogId>,
-    /// New, and unchanged since. Until one is saved it is as if not yet found, so these may wait for a later commit.
+    /// Blank, and unchanged since they were found. Until one is saved it is as if not yet found, so these may wait for a later commit.
     found: BTreeSet<LogId>,
     open_event_bytes: usize,
 }
@@ -68,8 +68,8 @@ impl Logs {
     pub fn insert(&mut self, log: Log) -> LogId {
         let id = self.next_id;
         self.next_id += 1;
+        if log.is_blank() { &mut self.found } else { &mut self.unsaved }.insert(id);
         self.attach(id, Box::new(log));
-        self.found.insert(id);
         id
     }
 
@@ -149,9 +149,25 @@ impl Logs {
         self.open_event_bytes
     }
 
-    /// The logs changed or removed since the last call, and up to `max_found` of the new ones.
+    /// The logs changed or removed since the last call, and up to `max_found` of the blank new ones.
     pub fn take_unsaved(&mut self, max_found: usize) -> BTreeSet<LogId> {
         self.unsaved.extend(std::iter::from_fn(|| self.found.pop_first()).take(max_found));
         std::mem::take(&mut self.unsaved)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_logs_of_which_nothing_is_known_wait_for_a_later_commit() {
+        let (mut logs, path) = (Logs::default(), Path::new("/app.log"));
+        let blank = || Log::blank(path, path, path, Default::default());
+        let [first, second, changed] = [(); 3].map(|()| logs.insert(blank()));
+        let placed = logs.insert(Log { is_exhausted: true, ..blank() });
+        logs.update(changed, |log| log.stat.size = 1);
+        assert_eq!(logs.take_unsaved(1), [first, changed, placed].into());
+        assert_eq!(logs.take_unsaved(1), [second].into());
     }
 }
