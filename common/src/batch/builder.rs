@@ -1,7 +1,10 @@
 use std::collections::HashMap;
 use std::mem::take;
 
-use super::{BLOCK_BYTES, Buffer, Description, Events, Headers, MAX_DESCRIPTION_BYTES, MAX_HEADER_SETS};
+use super::{
+    BLOCK_BYTES, Buffer, Description, Events, Headers, MAX_DESCRIPTION_BYTES, MAX_EVENT_BYTES,
+    MAX_HEADER_SETS,
+};
 
 /// With this many events, the three columns fill at most half of the largest description.
 const MAX_EVENTS: u32 = 100_000;
@@ -21,6 +24,20 @@ pub struct EventsBuilder {
 impl EventsBuilder {
     pub fn push(&mut self, body: &[u8], time_ms: i64, headers: &Headers) {
         self.push_with(time_ms, headers, |text| text.extend_from_slice(body));
+    }
+
+    /// Takes a body of any size, and cuts one that is too large between characters. Says whether it did.
+    pub fn push_in_pieces(&mut self, mut body: &[u8], time_ms: i64, headers: &Headers) -> bool {
+        let is_too_large = body.len() > MAX_EVENT_BYTES;
+        while body.len() > MAX_EVENT_BYTES {
+            let starts_character = |&end: &usize| body[end] & 0xc0 != 0x80;
+            let end = (MAX_EVENT_BYTES - 3..=MAX_EVENT_BYTES).rfind(starts_character);
+            let (piece, rest) = body.split_at(end.unwrap_or(MAX_EVENT_BYTES));
+            self.push(piece, time_ms, headers);
+            body = rest;
+        }
+        self.push(body, time_ms, headers);
+        is_too_large
     }
 
     /// `write_body` appends the event's bytes, which saves a copy for a body that is being produced.

@@ -120,15 +120,12 @@ impl Replace {
                 self.rewrite(&mut scan, body, &mut rewritten);
                 body = &rewritten;
             }
-            if body.len() > MAX_EVENT_BYTES {
+            if builder.push_in_pieces(body, event.time_ms, event.headers) {
                 let message = format_args!(
                     "`replace` grew an event to {} bytes, so it was cut into pieces of {MAX_EVENT_BYTES}",
                     body.len()
                 );
                 report(part, Counter::Split, 1, message, "Shorten `with`, or narrow the pattern");
-            }
-            for piece in body.chunks(MAX_EVENT_BYTES).chain(body.is_empty().then_some(body)) {
-                builder.push(piece, event.time_ms, event.headers);
             }
         }
         builder.finish()

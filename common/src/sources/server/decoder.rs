@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{anyhow, ensure};
 
-use crate::batch::{BLOCK_BYTES, Events, EventsBuilder, Headers, MAX_EVENT_BYTES};
+use crate::batch::{BLOCK_BYTES, Events, EventsBuilder, Headers};
 
 /// Fluentd's largest default chunk, and room for what it is wrapped in.
 pub const MAX_MESSAGE_BYTES: usize = 257 << 20;
@@ -67,16 +67,8 @@ pub struct Output {
 
 impl Output {
     /// Takes a body of any size.
-    pub fn push(&mut self, mut body: &[u8], time_ms: i64, headers: &Headers) {
-        self.splits += u64::from(body.len() > MAX_EVENT_BYTES);
-        while body.len() > MAX_EVENT_BYTES {
-            let starts_character = |&end: &usize| body[end] & 0xc0 != 0x80;
-            let end = (MAX_EVENT_BYTES - 3..=MAX_EVENT_BYTES).rfind(starts_character);
-            let (piece, rest) = body.split_at(end.unwrap_or(MAX_EVENT_BYTES));
-            self.builder.push(piece, time_ms, headers);
-            body = rest;
-        }
-        self.builder.push(body, time_ms, headers);
+    pub fn push(&mut self, body: &[u8], time_ms: i64, headers: &Headers) {
+        self.splits += u64::from(self.builder.push_in_pieces(body, time_ms, headers));
     }
 }
 
