@@ -145,20 +145,21 @@ pub fn output_of(command: &mut Command) -> Vec<u8> {
 /// What a running process uses, from `/proc`.
 impl Process {
     pub fn resident_bytes(&self) -> u64 {
-        self.status_bytes("VmRSS:")
+        self.status_bytes("VmRSS").unwrap()
     }
 
     pub fn peak_resident_bytes(&self) -> u64 {
-        self.status_bytes("VmHWM:")
+        self.status_bytes("VmHWM").unwrap()
     }
 
     pub fn descriptor_count(&self) -> u64 {
         fs::read_dir(format!("/proc/{}/fd", self.id())).unwrap().count() as u64
     }
 
-    fn status_bytes(&self, key: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let kibibytes = status.split_whitespace().skip_while(|&word| word != key).nth(1).unwrap();
-        kibibytes.parse::<u64>().unwrap() << 10
+    /// A size from its `status` file. `None` once it has exited.
+    pub fn status_bytes(&self, key: &str) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        let kibibytes = status.split_once(&format!("\n{key}:"))?.1.split_whitespace().next()?;
+        Some(kibibytes.parse::<u64>().ok()? << 10)
     }
 }

@@ -57,9 +57,8 @@ fn cpu_seconds(process: &Process) -> f64 {
     ticks / rustix::param::clock_ticks_per_second() as f64
 }
 
-fn peak_mib(process: &Process) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
-    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
+pub fn status_mib(process: &Process, key: &str) -> Option<f64> {
+    Some(process.status_bytes(key)? as f64 / f64::from(1 << 20))
 }
 
 fn loopback_bytes() -> u64 {
@@ -88,7 +87,7 @@ impl Stopwatch {
             peaks
                 .iter_mut()
                 .zip(processes)
-                .for_each(|(peak, process)| *peak = peak_mib(process).unwrap_or(*peak));
+                .for_each(|(peak, process)| *peak = status_mib(process, "VmHWM").unwrap_or(*peak));
             if was_done {
                 break;
             }

@@ -11,6 +11,7 @@ const FLUENT_BIT: &str = "Fluent Bit, memory buffers";
 const FLUENT_BIT_DURABLE: &str = "Fluent Bit, disk buffers";
 const RSYSLOG: &str = "rsyslog, memory queues";
 const FILE_D: &str = "file.d, no acknowledgements";
+const VECTOR: &str = "Vector, memory buffers";
 const FLUME: &str = "Flume, memory channels";
 const FLOOR_TIME: &str = "× the floor's time";
 
@@ -34,13 +35,16 @@ pub fn plain(bench: &Bench) {
     if let Some(binary) = &bench.options.file_d {
         race.enter(FILE_D, || peers::file_d(binary, &input));
     }
+    if let Some(binary) = &bench.options.vector {
+        race.enter(VECTOR, || peers::vector(binary, &smaller));
+    }
     if bench.options.flume {
-        race.enter(FLUME, || peers::flume(&smaller));
+        race.enter(FLUME, || peers::flume(&input));
     }
     let costs = bench.run(race);
 
     let ours = &costs[OURS];
-    let peers: Vec<_> = [FLUENT_BIT, FLUENT_BIT_DURABLE, FILE_D, RSYSLOG, FLUME]
+    let peers: Vec<_> = [FLUENT_BIT, FLUENT_BIT_DURABLE, FILE_D, RSYSLOG, VECTOR, FLUME]
         .into_iter()
         .filter(|&p| costs.contains_key(p))
         .collect();

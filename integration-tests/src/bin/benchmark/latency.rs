@@ -10,7 +10,7 @@ use logchute_integration_tests::process::binary;
 use logchute_integration_tests::{Process, Sandbox, free_address};
 
 use crate::Bench;
-use crate::cost::{Cost, Stopwatch};
+use crate::cost::{Cost, Stopwatch, status_mib};
 use crate::inputs::{Shape, pieces};
 use crate::peers::wait_for_listener;
 use crate::report::{at_most, fact, row};
@@ -154,6 +154,10 @@ fn idle_then_flooded(text: &[u8]) {
     let findings = [
         at_most(core_percent(&idle), "% of a core idle", 0.1),
         at_most(flooded.processes[0].peak_mib, " MiB at peak", 18.0),
+        fact(
+            status_mib(&rig.agent, "RssFile").unwrap(),
+            " MiB of that are clean pages of the program and libc",
+        ),
     ];
     row("An agent with 1,000 files, idle and then flooded", None, findings);
 }

@@ -59,6 +59,9 @@ pub struct Options {
     /// Also measure this file.d binary
     #[arg(long, value_name = "PATH")]
     file_d: Option<PathBuf>,
+    /// Also measure this Vector binary
+    #[arg(long, value_name = "PATH")]
+    vector: Option<PathBuf>,
     /// Also measure the Flume of the test services
     #[arg(long)]
     flume: bool,

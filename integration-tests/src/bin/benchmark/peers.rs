@@ -131,14 +131,16 @@ pub fn rsyslog(binary: &Path, input: &Input) -> Cost {
 pub fn file_d(binary: &Path, input: &Input) -> Cost {
     let (sandbox, address) = (Sandbox::new(), free_address());
     let start = |name: &str, decoder: &str, input: String, output: String| {
-        let batches = "workers_count: 2, batch_size: 2048, batch_flush_timeout: 20ms";
+        let batches = "workers_count: 2, batch_size: 1024, batch_flush_timeout: 20ms";
         let config = format!(
-            "pipelines:\n  logs:\n    settings: {{ decoder: {decoder}, capacity: 16384, avg_log_size: 512 }}\n    \
+            "pipelines:\n  logs:\n    settings: {{ decoder: {decoder}, capacity: 4096, avg_log_size: 512 }}\n    \
              input: {{ {input} }}\n    output: {{ {output}, {batches} }}\n"
         );
         sandbox.write(format!("{name}.yaml"), config);
         let mut command = Command::new(binary);
         command.args(["--http=off", &format!("--config={name}.yaml")]).env("LOG_LEVEL", "error");
+        // On two cores, Go's scheduler and collector otherwise take most of its time.
+        command.envs([("GOMAXPROCS", "1"), ("GOGC", "1600")]);
         sandbox.start(command)
     };
     let socket = format!("type: socket, address: '{address}'");
@@ -153,6 +155,32 @@ pub fn file_d(binary: &Path, input: &Input) -> Cost {
     let stopwatch = Stopwatch::start(&[&collector]);
     let agent = start("agent", "raw", tail, socket);
     stopwatch.until(input.lines, &[&agent, &collector], || output_bytes(&sandbox) >= expected_bytes)
+}
+
+/// Memory buffers and large batches, with no end-to-end acknowledgements.
+pub fn vector(binary: &Path, input: &Input) -> Cost {
+    let (sandbox, address) = (Sandbox::new(), free_address());
+    let start = |name: &str, source: String, sink: String| {
+        let config = format!(
+            "data_dir: .\nsources: {{ in: {{ {source} }} }}\n\
+             sinks: {{ out: {{ inputs: [in], buffer: {{ max_events: 50000 }}, {sink} }} }}\n"
+        );
+        sandbox.write(format!("{name}.yaml"), config);
+        let mut command = Command::new(binary);
+        command.args(["--quiet", "--config", &format!("{name}.yaml")]);
+        sandbox.start(command)
+    };
+    let store = "type: file, path: out/all, encoding: { codec: text }".to_owned();
+    let collector = start("collector", format!("type: vector, address: '{address}'"), store);
+    wait_for_listener(&address);
+    let tail = format!("type: file, include: [{:?}], max_read_bytes: 1048576", input.path);
+    let forward = format!(
+        "type: vector, address: 'http://{address}', batch: {{ max_events: 10000, timeout_secs: 0.1 }}, \
+         request: {{ concurrency: 8 }}"
+    );
+    let stopwatch = Stopwatch::start(&[&collector]);
+    let agent = start("agent", tail, forward);
+    stopwatch.until(input.lines, &[&agent, &collector], || output_bytes(&sandbox) >= input.bytes)
 }
 
 /// Memory channels and large batches. The JVMs' start is not timed.
