@@ -5,6 +5,7 @@
 //!   active NameNode and logs in anew, and deleting the abandoned files ends their leases.
 
 use std::collections::BTreeMap;
+use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -32,6 +33,7 @@ const PROPERTIES: [(&str, &str); 4] = [
 ];
 /// Before Hadoop's umask.
 const FOLDER_PERMISSION: u32 = 0o777;
+const BLOCK_REPORT_LEAD: Duration = Duration::from_millis(10);
 
 file_keys! {
     pub struct HdfsFiles {
@@ -198,7 +200,7 @@ impl Store for Hdfs {
         let mut writer = writer.context("the file has failed")?;
         self.call("write", &hidden, async move |client, hidden| {
             writer.hsync().await?;
-            writer.close().await?;
+            unhurried(writer.close()).await?;
             // The writer follows a file whose folder was moved; publishing would not.
             let stored = client.get_file_info(&hidden).await?.length;
             ensure!(stored == length, "it has {stored} bytes instead of {length}");
@@ -229,6 +231,21 @@ impl Store for Hdfs {
             Ok(())
         })
         .await
+    }
+}
+
+/// Lets `work` go on only a moment after each answer that it gets.
+///
+/// Closing a file ends its last block and then asks the NameNode to complete it. If the DataNode's report of that
+/// block has not got there first, the client sleeps for half a second, which would allow two commits a second.
+async fn unhurried<T>(work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    loop {
+        if let Poll::Ready(outcome) = futures::poll!(&mut work) {
+            return outcome;
+        }
+        futures::pending!();
+        tokio::time::sleep(BLOCK_REPORT_LEAD).await;
     }
 }
 
