@@ -14,6 +14,7 @@ use rdkafka::{ClientConfig, ClientContext};
 use tokio_util::sync::CancellationToken;
 
 use super::config::KafkaConfig;
+use super::partitioner::ByDelivery;
 use super::verdicts::{Fault, Rejected, Rejection, Tag};
 
 /// How long the cluster may make no progress. Enough for a leader election.
@@ -28,7 +29,13 @@ const POLL: Duration = Duration::from_millis(1);
 
 /// What librdkafka has reported. It calls back only from within `poll`.
 #[derive(Default)]
-pub struct Reports(Mutex<Reported>);
+pub struct Reports {
+    reported: Mutex<Reported>,
+    /// The client's context is where rdkafka looks for it.
+    partitioner: Option<ByDelivery>,
+}
+
+pub type RawProducer = BaseProducer<Reports, ByDelivery>;
 
 #[derive(Default)]
 struct Reported {
@@ -50,7 +57,7 @@ impl ClientContext for Reports {
     fn stats_raw(&self, _: &[u8]) {}
 
     fn error(&self, error: KafkaError, reason: &str) {
-        let (mut reported, code) = (self.0.locked(), error.rdkafka_error_code());
+        let (mut reported, code) = (self.reported.locked(), error.rdkafka_error_code());
         if code == Some(Code::AllBrokersDown) {
             reported.unreachable_since.get_or_insert_with(Instant::now);
         } else if reported.connection_faults.len() < MAX_CONNECTION_FAULTS {
@@ -61,12 +68,16 @@ impl ClientContext for Reports {
     }
 }
 
-impl ProducerContext for Reports {
+impl ProducerContext<ByDelivery> for Reports {
     type DeliveryOpaque = usize;
+
+    fn get_custom_partitioner(&self) -> Option<&ByDelivery> {
+        self.partitioner.as_ref()
+    }
 
     fn delivery(&self, outcome: &DeliveryResult, tag: usize) {
         let Err((error, record)) = outcome else { return };
-        let (mut reported, code) = (self.0.locked(), error.rdkafka_error_code().unwrap_or(Code::Fail));
+        let (mut reported, code) = (self.reported.locked(), error.rdkafka_error_code().unwrap_or(Code::Fail));
         // Records are purged because another has failed.
         if reported.failure.as_ref().is_none_or(|(known, _)| *known == Code::PurgeQueue) {
             reported.failure = Some((code, record.topic().to_owned()));
@@ -96,7 +107,7 @@ impl ProducerContext for Reports {
 
 /// Its methods block.
 pub struct Client {
-    pub producer: Arc<BaseProducer<Reports>>,
+    pub producer: Arc<RawProducer>,
     stop: CancellationToken,
 }
 
@@ -106,12 +117,17 @@ impl Client {
         properties: &ClientConfig,
         stop: CancellationToken,
     ) -> anyhow::Result<Self> {
-        let producer = properties.create_with_context(Reports::default());
+        let partitioner = config.partitions_by_delivery().then(ByDelivery::new);
+        let producer = properties.create_with_context(Reports { partitioner, ..Reports::default() });
         Ok(Self { producer: Arc::new(producer.map_err(|error| config.producer.explain(error))?), stop })
     }
 
     fn reported(&self) -> std::sync::MutexGuard<'_, Reported> {
-        self.producer.context().0.locked()
+        self.producer.context().reported.locked()
+    }
+
+    pub fn next_delivery(&self) {
+        self.producer.context().partitioner.iter().for_each(ByDelivery::next_delivery);
     }
 
     /// Takes in the reports that are waiting.
@@ -150,7 +166,7 @@ impl Client {
     pub fn persist_apart(
         &self,
         what: &str,
-        call: impl Fn(&BaseProducer<Reports>, Duration) -> KafkaResult<()> + Send + Sync + 'static,
+        call: impl Fn(&RawProducer, Duration) -> KafkaResult<()> + Send + Sync + 'static,
     ) -> anyhow::Result<()> {
         let call = Arc::new(call);
         self.persist(what, |timeout| {

@@ -87,6 +87,10 @@ impl KafkaConfig {
         self.delivery == Guarantee::ExactlyOnce
     }
 
+    pub fn partitions_by_delivery(&self) -> bool {
+        self.key.is_none() && self.topic.as_constant().is_some() && !self.producer.chooses_partitions()
+    }
+
     pub fn check(&self) -> Result<(), Invalid> {
         // With no headers each fallback is used, and `x` stands for a header that has none.
         let push = |text: &mut String, fallback: &str| {

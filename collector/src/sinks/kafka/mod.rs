@@ -8,6 +8,7 @@
 mod client;
 mod config;
 mod cursor;
+mod partitioner;
 mod properties;
 mod session;
 #[cfg(test)]

@@ -6,12 +6,11 @@ use std::fmt;
 use logchute_common::config::{Invalid, Secret};
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
-use rdkafka::producer::BaseProducer;
 use rdkafka::types::RDKafkaConfRes;
 use serde::Deserialize;
 use toml::{Table, Value};
 
-use super::client::Reports;
+use super::client::{RawProducer, Reports};
 use super::config::KafkaConfig;
 
 /// librdkafka's own default for both `message.max.bytes` and `batch.size`.
@@ -20,13 +19,15 @@ pub const QUEUE_BYTES: usize = 8 << 20;
 /// A commit waits for lingering records, and must not be taken for a stall.
 const MAX_LINGER_MS: f64 = 5000.0;
 
+const STICKINESS: &str = "sticky.partitioning.linger.ms";
+
 const DEFAULTS: &[(&str, &str)] = &[
     ("client.id", "logchute"),
     ("compression.type", "lz4"),
     // Places keys as Java clients do.
     ("partitioner", "murmur2_random"),
     // Records without a key move to another partition about every thousand records.
-    ("sticky.partitioning.linger.ms", "1"),
+    (STICKINESS, "1"),
     ("queue.buffering.max.messages", "50000"),
     // The brokers ask for a retry whenever a transaction follows closely on the last.
     ("retry.backoff.ms", "20"),
@@ -98,6 +99,10 @@ impl Properties {
 
     fn bytes(&self, name: &str) -> usize {
         self.get(name).and_then(|value| value.parse().ok()).unwrap_or(DEFAULT_MAX_BYTES)
+    }
+
+    pub fn chooses_partitions(&self) -> bool {
+        self.get("partitioner").is_some() || self.get(STICKINESS).is_some()
     }
 
     pub fn max_record_bytes(&self) -> usize {
@@ -174,6 +179,10 @@ pub fn build(config: &KafkaConfig, id: Option<&str>) -> ClientConfig {
         DEFAULTS.iter().map(|&(name, value)| (name.into(), value.into())).collect();
     let queue_bytes = QUEUE_BYTES.max(2 * user.max_record_bytes());
     client.set("queue.buffering.max.kbytes", (queue_bytes / 1024).to_string());
+    if config.partitions_by_delivery() {
+        // Otherwise librdkafka asks no partitioner about a record without a key.
+        client.set(STICKINESS, "0");
+    }
     if user.get("acks").is_none_or(is_all) && !user.get("enable.idempotence").is_some_and(is_false) {
         client.set("enable.idempotence", "true");
     } else {
@@ -183,7 +192,7 @@ pub fn build(config: &KafkaConfig, id: Option<&str>) -> ClientConfig {
     client.extend(user.0.iter().map(|(name, value)| (usual_name(name).to_owned(), value.clone())));
     client.extend(security(config).into_iter().map(|(name, value)| (name.to_owned(), value)));
     let brokers: Vec<_> = config.brokers.iter().map(ToString::to_string).collect();
-    client.set("bootstrap.servers", brokers.join(",")).set("delivery.report.only.error", "true");
+    client.set("bootstrap.servers", brokers.join(","));
     client.extend(id.map(|id| ("transactional.id".to_owned(), id.to_owned())));
     client
 }
@@ -195,9 +204,7 @@ fn objection(config: &KafkaConfig, name: &str, value: &str) -> Option<&'static s
     Some(match name {
         "bootstrap.servers" => "list the brokers in `brokers`",
         "transactional.id" | "group.id" => "each collector and sink needs its own; set `id_prefix` instead",
-        "isolation.level" | "enable.auto.commit" | "delivery.report.only.error" => {
-            "the sink sets this itself"
-        }
+        "isolation.level" | "enable.auto.commit" => "the sink sets this itself",
         "acks" if value == "0" => "without acknowledgements, events would be lost unnoticed",
         "acks" if config.is_exact() && !is_all(value) => NEEDS_AT_LEAST_ONCE,
         "enable.idempotence" if config.is_exact() && is_false(value) => NEEDS_AT_LEAST_ONCE,
@@ -224,7 +231,7 @@ pub fn check(config: &KafkaConfig) -> Result<(), Invalid> {
     }
     // librdkafka checks combinations only when it makes a client. Without brokers, that connects nowhere.
     let mut together = build(config, config.is_exact().then_some("check"));
-    let client: Result<BaseProducer<_>, _> =
+    let client: Result<RawProducer, _> =
         together.remove("bootstrap.servers").create_with_context(Reports::default());
     client.map(drop).map_err(|error| Invalid::at(&["producer"], user.explain(error)))
 }

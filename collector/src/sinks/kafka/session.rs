@@ -127,6 +127,7 @@ impl Session {
         let mut condemned = self.verdicts.condemned(delivery.key);
         let (mut encoder, mut encoded, mut refused) = (config.format.encoder(events), Vec::new(), Vec::new());
 
+        self.client.next_delivery();
         for event in events.iter() {
             let (which, original_index) =
                 (topics.index_of(event.index), delivery.original_index(event.index));
