@@ -28,7 +28,7 @@ pub struct Logs {
     by_loss_time: BTreeSet<(i64, LogId)>,
     most_alive: usize,
     unsaved: BTreeSet<LogId>,
-    /// Blank, and unchanged since they were found. Until one is saved it is as if not yet found, so these may wait for a later commit.
+    /// Blank, and unchanged since they were found. One that is not saved is only found again, so these can wait.
     found: BTreeSet<LogId>,
     open_event_bytes: usize,
 }

@@ -91,7 +91,7 @@ pub fn say(line: impl std::fmt::Display) -> anyhow::Result<()> {
 }
 
 /// A call that has run out of time is not waited for.
-pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();

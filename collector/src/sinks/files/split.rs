@@ -129,9 +129,9 @@ impl Split {
         // Exact for plain text that takes one cut, which spares each partition's text its growth.
         let mut sizes = vec![0; self.partitions.values.len()];
         if self.events.text().len() <= self.cut_bytes && self.next_event == 0 {
-            self.events
-                .iter()
-                .for_each(|event| sizes[self.partitions.index_of(event.index)] += event.body.len() + 1);
+            for event in self.events.iter() {
+                sizes[self.partitions.index_of(event.index)] += event.body.len() + 1;
+            }
         }
         let mut texts: Vec<_> = sizes.into_iter().map(Vec::with_capacity).collect();
         let (mut encoder, mut cut_bytes) = (self.format.encoder(&self.events), 0);
