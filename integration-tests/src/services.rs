@@ -24,6 +24,10 @@ impl Services {
 
     fn up(instance: u32, names: &[&str]) -> Self {
         let mut services = Self { instance, variables: BTreeMap::new() };
+        // With no names, the script would start its default servers.
+        if names.is_empty() {
+            return services;
+        }
         let printed = String::from_utf8(services.run(&[&["up"], names].concat())).unwrap();
         let pairs = printed.lines().filter_map(|line| line.split_once('='));
         services.variables = pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
