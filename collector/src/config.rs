@@ -5,9 +5,9 @@ use logchute_common::admin::AdminConfig;
 use logchute_common::channel::ChannelConfig;
 use logchute_common::config::{Address, Document, Invalid, Name, Secret, Typed};
 use logchute_common::interceptors::Interceptors;
-use logchute_common::net::{ClientTls, ServerTls, check_exposure, is_loopback};
+use logchute_common::net::{ClientTls, ServerTls, check_exposure};
 use logchute_common::sources::{self, NetworkSource, Sources};
-use logchute_common::transport::bearer;
+use logchute_common::transport::{bearer, check_token_stays_private};
 use serde::Deserialize;
 
 use crate::routing::Rules;
@@ -76,10 +76,9 @@ impl Document for Config {
             self.insecure,
         )?;
         self.token.as_ref().map(bearer).transpose().map_err(|error| Invalid::at(&["token"], error))?;
-        if self.token.is_some() && self.tls.is_none() && !self.insecure && !self.peers.iter().all(is_loopback)
-        {
-            let message = "the token would cross the network in the clear: set `tls`, or `insecure = true`";
-            return Err(Invalid::at(&["peers"], message));
+        if self.token.is_some() {
+            check_token_stays_private(&self.peers, self.tls.is_some(), self.insecure)
+                .map_err(|message| Invalid::at(&["peers"], message))?;
         }
         if let Some(tls) = self.peer_tls().filter(|_| self.peers_ca.is_some()) {
             tls.load().map_err(|error| Invalid::at(&["peers_ca"], error))?;

@@ -54,11 +54,24 @@ impl ForwardConfig {
         }
         let Some(token) = &self.token else { return Ok(()) };
         super::bearer(token).map_err(|error| Invalid::at(&["token"], error))?;
-        let stays_local = self.collectors.iter().chain(&self.standby).all(is_loopback);
-        if self.tls.is_none() && !stays_local && !self.insecure {
-            let message = "the token would cross the network in the clear: set `tls`, or `insecure = true`";
-            return Err(Invalid::at(&["token"], message));
-        }
+        check_token_stays_private(
+            self.collectors.iter().chain(&self.standby),
+            self.tls.is_some(),
+            self.insecure,
+        )
+        .map_err(|message| Invalid::at(&["token"], message))
+    }
+}
+
+/// For a token that is sent to `receivers`.
+pub fn check_token_stays_private<'a>(
+    receivers: impl IntoIterator<Item = &'a Address>,
+    has_tls: bool,
+    insecure: bool,
+) -> Result<(), &'static str> {
+    if has_tls || insecure || receivers.into_iter().all(is_loopback) {
         Ok(())
+    } else {
+        Err("the token would cross the network in the clear: set `tls`, or `insecure = true`")
     }
 }

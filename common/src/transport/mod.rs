@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::books::Books;
-pub use self::config::{Ack, ForwardConfig};
+pub use self::config::{Ack, ForwardConfig, check_token_stays_private};
 use self::dialer::Target;
 pub use self::dialer::{Client, Dialer, bearer, cause};
 pub use self::ledger::{Ledger, Shipment, Tally};
