@@ -5,8 +5,6 @@ use prost::Message;
 
 use super::{BatchError, Headers, MAX_HEADER_SETS, within};
 
-const MAX_UNCOUNTED_BYTES: usize = 256 << 10;
-
 /// A [`logchute_proto::Description`], which explains the fields, with header sets that are known to be sound.
 #[derive(Clone, Debug, Default)]
 pub struct Description {
@@ -29,11 +27,9 @@ impl Description {
     /// The header sets share the memory of `encoded`.
     pub(super) fn decode(encoded: Bytes) -> Result<Self, BatchError> {
         let unreadable = |_| BatchError::Malformed("its description cannot be read");
-        // A set takes at least two bytes here, and sixteen times that in memory.
-        if encoded.len() > MAX_UNCOUNTED_BYTES {
-            let count = Outline::decode(&*encoded).map_err(unreadable)?.header_sets.len();
-            within("the number of header sets", count, MAX_HEADER_SETS)?;
-        }
+        // Counted first, since a set of two bytes takes sixteen times that in memory.
+        let count = Outline::decode(&*encoded).map_err(unreadable)?.header_sets.len();
+        within("the number of header sets", count, MAX_HEADER_SETS)?;
         let message = logchute_proto::Description::decode(encoded).map_err(unreadable)?;
         Ok(Self {
             event_count: message.event_count,
