@@ -1,6 +1,5 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
@@ -97,12 +96,19 @@ pub fn free_address() -> String {
     for port in 10_000..20_000 {
         let (address, claim) =
             (format!("127.0.0.1:{port}"), File::create(claims.join(port.to_string())).unwrap());
-        if claim.try_lock().is_ok() && TcpListener::bind(&address).is_ok() {
+        if claim.try_lock().is_ok() && is_bindable(&address) {
             CLAIMS.lock().unwrap().push(claim);
             return address;
         }
     }
     panic!("no port is free");
+}
+
+/// Does not listen: a child that another test forks just now would keep the port taken until it runs its program.
+fn is_bindable(address: &str) -> bool {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(address.parse().unwrap()).is_ok()
 }
 
 /// The files under a folder that are not hidden, sorted by path.
