@@ -8,12 +8,13 @@ use anyhow::{anyhow, bail, ensure};
 use logchute_common::sync::Locked;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::message::{Headers, Message};
+use rdkafka::message::{BorrowedMessage, Headers, Message};
 use rdkafka::producer::{BaseProducer, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
 use tokio_util::sync::CancellationToken;
 
 use super::config::KafkaConfig;
+use super::loans::Loans;
 use super::partitioner::ByDelivery;
 use super::verdicts::{Fault, Rejected, Rejection, Tag};
 
@@ -32,7 +33,9 @@ const POLL: Duration = Duration::from_millis(1);
 pub struct Reports {
     reported: Mutex<Reported>,
     /// The client's context is where rdkafka looks for it.
-    partitioner: Option<ByDelivery>,
+    pub partitioner: Option<ByDelivery>,
+    /// rdkafka drops the context only after librdkafka has stopped.
+    pub loans: Loans,
 }
 
 pub type RawProducer = BaseProducer<Reports, ByDelivery>;
@@ -76,7 +79,16 @@ impl ProducerContext<ByDelivery> for Reports {
     }
 
     fn delivery(&self, outcome: &DeliveryResult, tag: usize) {
-        let Err((error, record)) = outcome else { return };
+        let (Ok(record) | Err((_, record))) = outcome;
+        if let Err((error, _)) = outcome {
+            self.note_failure(error, record, Tag(tag));
+        }
+        record.payload().into_iter().for_each(|value| self.loans.give_back(value));
+    }
+}
+
+impl Reports {
+    fn note_failure(&self, error: &KafkaError, record: &BorrowedMessage, tag: Tag) {
         let (mut reported, code) = (self.reported.locked(), error.rdkafka_error_code().unwrap_or(Code::Fail));
         // Records are purged because another has failed.
         if reported.failure.as_ref().is_none_or(|(known, _)| *known == Code::PurgeQueue) {
@@ -101,7 +113,7 @@ impl ProducerContext<ByDelivery> for Reports {
             headers.map(|header| header.key.len() + header.value.map_or(0, <[u8]>::len)).sum();
         batch
             .records
-            .push(Rejected { tag: Tag(tag), bytes: record.payload_len() + record.key_len() + header_bytes });
+            .push(Rejected { tag, bytes: record.payload_len() + record.key_len() + header_bytes });
     }
 }
 
@@ -124,10 +136,6 @@ impl Client {
 
     fn reported(&self) -> std::sync::MutexGuard<'_, Reported> {
         self.producer.context().reported.locked()
-    }
-
-    pub fn next_delivery(&self) {
-        self.producer.context().partitioner.iter().for_each(ByDelivery::next_delivery);
     }
 
     /// Takes in the reports that are waiting.

@@ -8,6 +8,8 @@
 mod client;
 mod config;
 mod cursor;
+mod loans;
+mod outlet;
 mod partitioner;
 mod properties;
 mod session;

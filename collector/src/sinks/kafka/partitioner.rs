@@ -1,4 +1,4 @@
-//! Sends all the records of a delivery to one partition, picked at random among those that have a leader.
+//! Sends all the records of a delivery to one partition. Those that have a leader take turns.
 //!
 //! librdkafka's own way with records that have no key is much the same, but it reads the clock and looks up the
 //! leader for every record.
@@ -8,48 +8,56 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use rdkafka::producer::{PARTITION_UA, Partitioner};
 
 /// For a sink with one topic and no key.
-pub struct ByDelivery(AtomicI32);
+pub struct ByDelivery {
+    picked: AtomicI32,
+    /// It starts anywhere, so that collectors do not all begin with one partition.
+    next_in_turn: AtomicI32,
+}
 
 impl ByDelivery {
     pub fn new() -> Self {
-        Self(AtomicI32::new(PARTITION_UA))
+        Self { picked: PARTITION_UA.into(), next_in_turn: fastrand::i32(0..).into() }
     }
 
     pub fn next_delivery(&self) {
-        self.0.store(PARTITION_UA, Relaxed);
+        self.picked.store(PARTITION_UA, Relaxed);
+    }
+
+    /// [`PARTITION_UA`] until librdkafka has asked about a record of this delivery.
+    pub fn picked(&self) -> i32 {
+        self.picked.load(Relaxed)
     }
 }
 
 impl Partitioner for ByDelivery {
     fn partition(&self, _: &str, _: Option<&[u8]>, count: i32, has_leader: impl Fn(i32) -> bool) -> i32 {
-        let current = self.0.load(Relaxed);
-        if (0..count).contains(&current) {
-            return current;
+        let picked = self.picked();
+        if (0..count).contains(&picked) {
+            return picked;
         }
-        let first = fastrand::i32(0..count);
+        let first = self.next_in_turn.load(Relaxed) % count;
         let picked = (first..count).chain(0..first).find(|&partition| has_leader(partition)).unwrap_or(first);
-        self.0.store(picked, Relaxed);
+        self.picked.store(picked, Relaxed);
+        self.next_in_turn.store(picked + 1, Relaxed);
         picked
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
 
     #[test]
-    fn deliveries_spread_over_the_partitions_that_have_a_leader() {
-        fastrand::seed(1);
-        let partitioner = ByDelivery::new();
+    fn deliveries_spread_evenly_over_the_partitions_that_have_a_leader() {
+        let (partitioner, mut deliveries) = (ByDelivery::new(), [0; 4]);
         let pick = || partitioner.partition("logs", None, 4, |partition| partition != 2);
-        let deliver = |_| {
+        for _ in 0..30 {
             partitioner.next_delivery();
+            assert_eq!(partitioner.picked(), PARTITION_UA);
             let first = pick();
-            assert_eq!([pick(), pick()], [first; 2]);
-            first
-        };
-        assert_eq!(BTreeSet::from_iter((0..100).map(deliver)), [0, 1, 3].into());
+            assert_eq!([pick(), partitioner.picked()], [first; 2]);
+            deliveries[first as usize] += 1;
+        }
+        assert_eq!(deliveries, [10, 10, 0, 10]);
     }
 }

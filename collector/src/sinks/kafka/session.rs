@@ -7,17 +7,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Context;
-use logchute_common::batch::Headers;
 use logchute_common::channel::Position;
 use logchute_common::time::now_ms;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, Producer, PurgeConfig};
+use rdkafka::producer::{Producer, PurgeConfig};
 use tokio_util::sync::CancellationToken;
 
 use super::client::Client;
 use super::config::KafkaConfig;
 use super::cursor::{Cursor, Group, fence};
+use super::outlet::{Outlet, Record};
 use super::properties::{self, QUEUE_BYTES};
 use super::topics::{self, Standing, Topics};
 use super::verdicts::{Tag, Verdicts, too_large_for};
@@ -29,8 +28,6 @@ use crate::sinks::{Delivery, Replay};
 const MAX_TOPICS: usize = 2000;
 /// What librdkafka allocates for a header, beyond its text.
 const HEADER_OVERHEAD_BYTES: usize = 80;
-
-type Record<'a> = BaseRecord<'a, str, [u8], usize>;
 
 pub enum Written {
     Sent {
@@ -127,7 +124,8 @@ impl Session {
         let mut condemned = self.verdicts.condemned(delivery.key);
         let (mut encoder, mut encoded, mut refused) = (config.format.encoder(events), Vec::new(), Vec::new());
 
-        self.client.next_delivery();
+        let producer = self.client.producer.clone();
+        let mut outlet = Outlet::new(&producer, &topics.values, events.text());
         for event in events.iter() {
             let (which, original_index) =
                 (topics.index_of(event.index), delivery.original_index(event.index));
@@ -148,8 +146,9 @@ impl Session {
                 &encoded
             };
             let key = keys.as_ref().map(|keys| keys.of(event.index).as_str()).filter(|key| !key.is_empty());
-            let (headers, header_bytes) =
-                config.record_headers.then(|| record_headers(event.headers)).unzip();
+            let headers = config.record_headers.then_some(event.headers);
+            let header_bytes =
+                headers.map(|headers| headers.iter().map(|(name, value)| name.len() + value.len()).sum());
             let extra_bytes = key.map_or(0, str::len) + header_bytes.unwrap_or(0);
             let bytes = value.len() + extra_bytes;
             if bytes >= limits[which].refused_bytes {
@@ -167,18 +166,10 @@ impl Session {
                 self.begin(topic)?;
             }
             let timestamp = limits[which].timestamp(event.time_ms);
-            let Tag(delivery_opaque) =
+            let tag =
                 Tag::new(first_number + original_index as usize, timestamp.map(|time_ms| time_ms - now_ms));
-            let record = Record {
-                topic,
-                partition: None,
-                payload: Some(value),
-                key,
-                timestamp,
-                headers,
-                delivery_opaque,
-            };
-            if !self.send(record)? {
+            let record = Record { topic: which, key, value, headers, timestamp, tag };
+            if !self.send(&mut outlet, &record, topic)? {
                 let limit = config.producer.max_record_bytes();
                 let advice = "raise it, and the topic's `max.message.bytes`";
                 let reason = format!(
@@ -199,21 +190,20 @@ impl Session {
     }
 
     /// Waits for room in the queue. False if the record is too large for the producer.
-    fn send(&self, mut record: Record) -> anyhow::Result<bool> {
+    fn send(&self, outlet: &mut Outlet, record: &Record, topic: &str) -> anyhow::Result<bool> {
         loop {
-            let Err((error, returned)) = self.client.producer.send(record) else { return Ok(true) };
-            record = returned;
-            match (error.rdkafka_error_code(), self.client.producer.in_flight_count()) {
-                (Some(Code::MessageSizeTooLarge), _) => return Ok(false),
-                (Some(Code::QueueFull), queued) if queued > 0 => {
+            let Err(code) = outlet.send(record) else { return Ok(true) };
+            match (code, self.client.producer.in_flight_count()) {
+                (Code::MessageSizeTooLarge, _) => return Ok(false),
+                (Code::QueueFull, queued) if queued > 0 => {
                     self.client.wait_for_queue(queued - 1, || self.client.check_records())?;
                 }
                 // The queue may have emptied just now. If it stays too small, the user has made it so.
-                (Some(Code::QueueFull), _) => {
-                    let again = self.client.producer.send(record).map_err(|(error, _)| error);
+                (Code::QueueFull, _) => {
+                    let again = outlet.send(record);
                     return again.map(|()| true).context("a record exceeds `queue.buffering.max.kbytes`");
                 }
-                (code, _) => return Err(self.client.record_error(code.unwrap_or(Code::Fail), record.topic)),
+                _ => return Err(self.client.record_error(code, topic)),
             }
         }
     }
@@ -321,12 +311,4 @@ pub fn connect(
         })?,
     }
     Ok(client)
-}
-
-/// Also returns the size of their text.
-fn record_headers(headers: &Headers) -> (OwnedHeaders, usize) {
-    let empty = (OwnedHeaders::new_with_capacity(headers.len()), 0);
-    headers.iter().fold(empty, |(all, bytes), (key, value)| {
-        (all.insert(Header { key, value: Some(value) }), bytes + key.len() + value.len())
-    })
 }
