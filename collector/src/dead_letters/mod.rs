@@ -195,7 +195,7 @@ impl DeadLetters {
             .sum())
     }
 
-    /// Can be repeated after a crash.
+    /// Takes along a request to replay them. Can be repeated after a crash.
     pub fn move_to(&self, other: &Self) -> anyhow::Result<()> {
         let (letters, theirs) = (self.list()?, other.list()?);
         ensure!(
@@ -204,6 +204,10 @@ impl DeadLetters {
         );
         if !letters.is_empty() {
             create_folder(&other.folder)?;
+            let requested = replay::Request::of(self).keys()?;
+            if !requested.is_empty() {
+                replay::Request::of(other).add(requested.into_iter())?;
+            }
             letters.into_iter().try_for_each(|(key, path)| fs::rename(path, other.path(key)))?;
             sync_path(&other.folder)?;
             sync_path(&self.folder)?;

@@ -192,9 +192,10 @@ fn refused_events_are_replayed_for_their_sink_alone_and_follow_its_name() {
     let letter = &objects(&site.output("collector", "dead-letters show --json"))[1]["letter"];
     assert_says(&site.command("collector", &format!("dead-letters delete {letter}")).fails(), &["--yes"]);
     site.output("collector", &format!("dead-letters delete {letter} --yes"));
+    assert_says(&site.output("collector", "dead-letters replay --sink old"), &["at its next start"]);
     site.output("collector", "channel rename-sink old new");
     let _collector = site.start_collector(&sinks("new", &large));
-    assert_says(&site.output("collector", "dead-letters replay --sink new"), &["1 letter went back"]);
+    wait_until("the replay", || !kafka.read_topic(&large, "%s\n").is_empty());
     site.log_lines(0..1);
     site.command("agent", "--once").succeeds();
 
