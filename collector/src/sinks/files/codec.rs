@@ -1,6 +1,6 @@
 //! Compression. Blocks of text are encoded independently, and so in parallel; a [`Joiner`] makes one file of them.
 
-use std::io::{self, Write};
+use std::io;
 use std::mem::take;
 use std::sync::Mutex;
 
@@ -9,6 +9,7 @@ use flate2::{Compress, FlushCompress};
 use logchute_common::batch::compress_block;
 use logchute_common::sync::Locked;
 
+use super::frame::Frame;
 use super::settings::Compression;
 
 /// The lowest level at which zlib-rs fits its Huffman codes to the data.
@@ -16,9 +17,6 @@ const GZIP_LEVEL: u32 = 2;
 /// Deflate, no name, no time, Unix.
 const GZIP_HEADER: &[u8] = &[0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3];
 const EMPTY_LAST_DEFLATE_BLOCK: &[u8] = &[3, 0];
-const ZSTD_LEVEL: i32 = 1;
-/// About what a zstd stream at that level occupies.
-const ZSTD_STREAM_BYTES: usize = 1400 << 10;
 
 static DEFLATERS: Mutex<Vec<Compress>> = Mutex::new(Vec::new());
 
@@ -107,16 +105,14 @@ pub struct Joiner {
     output_bytes: usize,
     checksum: crc32fast::Hasher,
     text_bytes: usize,
-    /// Frames that wait for `stream`, which only a large file gets: a thousand streams would not fit in memory.
-    parked: Vec<u8>,
-    stream: Option<zstd::Encoder<'static, Vec<u8>>>,
+    /// Used by [`Codec::ZstdStream`] alone.
+    frame: Frame,
 }
 
 impl Joiner {
     pub fn new(codec: Codec) -> Self {
-        let (output, checksum, parked) = Default::default();
-        let mut joiner =
-            Self { codec, output, output_bytes: 0, checksum, text_bytes: 0, parked, stream: None };
+        let (output, checksum, frame) = Default::default();
+        let mut joiner = Self { codec, output, output_bytes: 0, checksum, text_bytes: 0, frame };
         if codec == Codec::Gzip {
             joiner.emit(GZIP_HEADER.into());
         }
@@ -129,28 +125,19 @@ impl Joiner {
     }
 
     pub fn push(&mut self, block: Block) -> io::Result<()> {
-        if self.codec != Codec::ZstdStream {
-            self.checksum.combine(&block.checksum);
-            self.text_bytes += block.text_bytes;
-            self.emit(block.bytes);
-        } else if self.stream.is_none() && self.parked.len() < ZSTD_STREAM_BYTES / 2 {
-            self.parked.extend_from_slice(&compress_block(&block.bytes));
-        } else {
-            let mut stream = self.take_stream()?;
-            stream.write_all(&block.bytes)?;
-            self.emit(Bytes::copy_from_slice(stream.get_ref()));
-            stream.get_mut().clear();
-            self.stream = Some(stream);
-        }
+        let bytes =
+            if self.codec == Codec::ZstdStream { self.frame.push(&block.bytes)? } else { block.bytes };
+        self.checksum.combine(&block.checksum);
+        self.text_bytes += block.text_bytes;
+        self.emit(bytes);
         Ok(())
     }
 
     /// Returns the rest of the file.
     pub fn finish(mut self, last: Block) -> io::Result<Vec<Bytes>> {
         if self.codec == Codec::ZstdStream {
-            let mut stream = self.take_stream()?;
-            stream.write_all(&last.bytes)?;
-            self.emit(stream.finish()?.into());
+            let rest = take(&mut self.frame).finish(&last.bytes)?;
+            self.emit(rest);
         } else {
             self.push(last)?;
         }
@@ -173,24 +160,12 @@ impl Joiner {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.output_bytes + self.parked.capacity() + self.stream.as_ref().map_or(0, |_| ZSTD_STREAM_BYTES)
+        self.output_bytes + self.frame.memory_bytes()
     }
 
     fn emit(&mut self, bytes: Bytes) {
         self.output_bytes += bytes.len();
         self.output.extend(Some(bytes).filter(|bytes| !bytes.is_empty()));
-    }
-
-    fn take_stream(&mut self) -> io::Result<zstd::Encoder<'static, Vec<u8>>> {
-        if let Some(stream) = self.stream.take() {
-            return Ok(stream);
-        }
-        let mut stream = zstd::Encoder::new(Vec::new(), ZSTD_LEVEL)?;
-        stream.include_checksum(true)?;
-        if !self.parked.is_empty() {
-            zstd::stream::copy_decode(take(&mut self.parked).as_slice(), &mut stream)?;
-        }
-        Ok(stream)
     }
 }
 
@@ -203,7 +178,7 @@ mod tests {
     /// Text, noise that does not compress, and blocks of nothing.
     fn blocks() -> Vec<Bytes> {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut noise = vec![0; ZSTD_STREAM_BYTES];
+        let mut noise = vec![0; super::super::frame::ENCODER_BYTES];
         random.fill(&mut noise);
         let text = Bytes::from("GET /index.html 200\n".repeat(5000));
         vec![text.clone(), Bytes::new(), noise.into(), "x\n".into(), text, Bytes::new()]

@@ -5,6 +5,7 @@
 //! ```
 
 mod codec;
+mod frame;
 mod hdfs;
 mod journal;
 mod layout;
