@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # One Kafka broker in KRaft mode, with a plain, a SASL and a SASL-over-TLS listener.
 
-readonly KAFKA_TEST_USER=logchute KAFKA_TEST_PASSWORD=logchute-test-password
+readonly KAFKA_TEST_USER=logchute KAFKA_TEST_WRITER=writer KAFKA_TEST_PASSWORD=logchute-test-password
 
 kafka_variables() {
   echo "KAFKA_BROKERS=127.0.0.1:$(port kafka)"
@@ -12,6 +12,7 @@ kafka_secure_variables() {
   echo "KAFKA_SASL_SSL_BROKERS=127.0.0.1:$(port kafka-sasl-ssl)"
   echo "KAFKA_CA=$STATE/kafka/ca.pem"
   echo "KAFKA_USER=$KAFKA_TEST_USER"
+  echo "KAFKA_WRITER=$KAFKA_TEST_WRITER"
   echo "KAFKA_PASSWORD=$KAFKA_TEST_PASSWORD"
 }
 
@@ -23,14 +24,15 @@ kafka_up() {
 }
 
 kafka_initialize() {
-  local classpath account="[name=$KAFKA_TEST_USER,password=$KAFKA_TEST_PASSWORD]"
+  local classpath
   classpath=$(classpath_of kafka)
   render kafka/server.properties >"$DIR/server.properties"
   render kafka/jaas.conf "user=$KAFKA_TEST_USER" "password=$KAFKA_TEST_PASSWORD" >"$DIR/jaas.conf"
   kafka_make_certificates
   run_logged format "${QUICK_JAVA[@]}" -cp "$classpath" kafka.tools.StorageTool format \
     --config "$DIR/server.properties" --cluster-id bG9nY2h1dGUtdGVzdGluZw \
-    --add-scram "SCRAM-SHA-256=$account" --add-scram "SCRAM-SHA-512=$account"
+    --add-scram "SCRAM-SHA-256=[name=$KAFKA_TEST_WRITER,password=$KAFKA_TEST_PASSWORD]" \
+    --add-scram "SCRAM-SHA-512=[name=$KAFKA_TEST_USER,password=$KAFKA_TEST_PASSWORD]"
 }
 
 kafka_make_certificates() {
@@ -49,6 +51,8 @@ kafka_start() {
     -Djava.security.auth.login.config="$DIR/jaas.conf" -Dorg.slf4j.simpleLogger.showDateTime=true \
     kafka.Kafka "$DIR/server.properties"
   await_daemon kafka kafka_answers
+  run_logged rights "${QUICK_JAVA[@]}" -cp "$classpath" GrantRights "127.0.0.1:$(port kafka)" \
+    "$KAFKA_TEST_USER" "$KAFKA_TEST_WRITER"
   mark_ready kafka
 }
 

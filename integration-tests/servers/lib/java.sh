@@ -21,5 +21,8 @@ build_classpath() {
   with_lock "$CACHE/maven.lock" mvn --batch-mode --quiet --file "$pom" \
     org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
     -DincludeScope=runtime -DoutputDirectory="$folder/jars" -DmarkersDirectory="$folder/markers"
-  if ((${#sources[@]})); then javac -proc:none -cp "$folder/jars/*" -d "$folder/classes" "${sources[@]}"; fi
+  if ((${#sources[@]})); then
+    # The two lints that are left out are about the jars.
+    javac -proc:none -Xlint:all,-path,-classfile -Werror -cp "$folder/jars/*" -d "$folder/classes" "${sources[@]}"
+  fi
 }

@@ -275,12 +275,14 @@ fn records_carry_headers_json_and_any_time_that_the_topic_takes() {
 }
 
 #[test]
-fn sasl_and_tls_work_and_wrong_credentials_make_data_wait() {
+fn sasl_and_tls_work_with_the_documented_rights_and_wrong_credentials_make_data_wait() {
     let rig = Rig::with_topic(1, &[]);
-    let (user, password) = (rig.kafka.get("KAFKA_USER"), rig.kafka.get("KAFKA_PASSWORD"));
-    let sasl = |mechanism: &str, password: &str| {
+    let [user, writer, password] =
+        ["KAFKA_USER", "KAFKA_WRITER", "KAFKA_PASSWORD"].map(|name| rig.kafka.get(name));
+    let sasl_as = |user: &str, mechanism: &str, password: &str| {
         format!("sasl = {{ mechanism = '{mechanism}', username = '{user}', password = '{password}' }}\n")
     };
+    let sasl = |mechanism, password| sasl_as(user, mechanism, password);
     let tls = format!("tls = {{ ca = '{}' }}\n", rig.kafka.get("KAFKA_CA"));
     rig.sandbox.run("collector", "certs --out foreign --host localhost").succeeds();
     rig.sandbox.write("logs/a.log", lines("a", 0..10));
@@ -288,6 +290,7 @@ fn sasl_and_tls_work_and_wrong_credentials_make_data_wait() {
     for (settings, cause) in [
         (sasl("SCRAM-SHA-512", "not-the-password") + &tls, "invalid credentials"),
         (sasl("PLAIN", password) + "tls = { ca = 'foreign/ca.pem' }", "certificate verify failed"),
+        (sasl_as(writer, "SCRAM-SHA-256", password) + &tls, "Transactional Id authorization failed"),
     ] {
         let mut collector = rig.collector_for("KAFKA_SASL_SSL_BROKERS", &rig.topic, &settings);
         collector.wait_for_log(cause);
@@ -302,7 +305,8 @@ fn sasl_and_tls_work_and_wrong_credentials_make_data_wait() {
         ("KAFKA_SASL_SSL_BROKERS", sasl("SCRAM-SHA-512", password) + &tls),
         (
             "KAFKA_SASL_BROKERS",
-            sasl("SCRAM-SHA-256", password) + "delivery = 'at-least-once'\nproducer = { acks = 1 }",
+            sasl_as(writer, "SCRAM-SHA-256", password)
+                + "delivery = 'at-least-once'\nproducer = { acks = 1 }",
         ),
     ];
     for (round, (brokers, settings)) in (1..).zip(ways) {
