@@ -19,7 +19,7 @@ use crate::report::{at_least, row};
 /// The benchmark's own servers, so that it starts from empty ones and leaves nothing behind.
 const INSTANCE: u32 = 20;
 const PARTITIONS: u32 = 4;
-const WARM_UP_RUNS: usize = 5;
+const WARM_UP_RUNS: usize = 8;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 fn unique_name() -> String {
@@ -154,6 +154,8 @@ fn against_local_files(
         let local = Sandbox::new();
         job(PLAIN).run_in(&local, &input);
         let files = published_files(&local.path("out"));
+        // A server that has just started is slow at first: SeaweedFS stalls for 15 s while it makes its volumes.
+        job(&sink()).run(&input);
         let mut race = Race::default();
         race.enter("ours", || job(&sink()).run(&input));
         race.enter("local", || job(PLAIN).run(&input));
