@@ -111,9 +111,7 @@ impl Reports {
         let headers = record.headers().into_iter().flat_map(Headers::iter);
         let header_bytes: usize =
             headers.map(|header| header.key.len() + header.value.map_or(0, <[u8]>::len)).sum();
-        batch
-            .records
-            .push(Rejected { tag, bytes: record.payload_len() + record.key_len() + header_bytes });
+        batch.records.push(Rejected { tag, bytes: record.payload_len() + record.key_len() + header_bytes });
     }
 }
 

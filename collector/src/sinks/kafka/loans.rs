@@ -30,7 +30,10 @@ impl Loans {
         let mut loans = self.0.locked();
         let lent_bytes: usize = loans.iter().map(|loan| loan.text.len()).sum();
         let overlaps = |loan: &Loan| starts_within(text, &loan.text) || starts_within(&loan.text, text);
-        if text.len() < MIN_LOAN_BYTES || lent_bytes + text.len() > MAX_LENT_BYTES || loans.iter().any(overlaps) {
+        if text.len() < MIN_LOAN_BYTES
+            || lent_bytes + text.len() > MAX_LENT_BYTES
+            || loans.iter().any(overlaps)
+        {
             return None;
         }
         loans.push(Loan { text: text.clone(), owed: UNCOUNTED });

@@ -118,7 +118,13 @@ fn native_headers(headers: &Headers) -> *mut native::rd_kafka_headers_t {
         let list = native::rd_kafka_headers_new(headers.len());
         for (name, value) in headers.iter() {
             let (name_bytes, value_bytes) = (name.len() as isize, value.len() as isize);
-            native::rd_kafka_header_add(list, name.as_ptr().cast(), name_bytes, value.as_ptr().cast(), value_bytes);
+            native::rd_kafka_header_add(
+                list,
+                name.as_ptr().cast(),
+                name_bytes,
+                value.as_ptr().cast(),
+                value_bytes,
+            );
         }
         list
     }
