@@ -1,7 +1,7 @@
 //! Hands the records of one delivery to librdkafka.
 //!
-//! rdkafka's own `send` looks up the topic by name and copies the value for every record, which costs a sixth of
-//! the sink's time. So this calls librdkafka directly.
+//! rdkafka's own `send` looks up the topic by name and copies the value for every record, which costs a seventh of
+//! the collector's CPU. So this calls librdkafka directly.
 #![allow(unsafe_code, reason = "rdkafka has no safe way to send by a topic's handle, or without a copy")]
 
 use std::ffi::{CString, c_int};
