@@ -39,7 +39,6 @@ impl DrainRequest {
 
     /// Waits until all is delivered and the senders know it.
     pub async fn empty(&self, channel: &Channel, receiver: &Receiver) {
-        tracing::info!("draining");
         poll_until(|| !receiver.has_open_shipments()).await;
         channel.deliver(channel.flush().await).await;
         if tokio::time::timeout(RELEASE_WAIT, poll_until(|| receiver.unreleased_count() == 0)).await.is_err()

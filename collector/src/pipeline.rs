@@ -63,6 +63,7 @@ pub async fn run(mut config: Config, Node { monitor, stop, board }: Node) -> any
     let _ = timeout(FINISH_GRACE, poll_until(|| !receiver.has_open_shipments())).await;
     timeout(FINISH_GRACE, all_done(&mut sources)).await.unwrap_or(Ok(()))?;
     let draining = async {
+        tracing::info!("draining");
         // A source that waits for room in a full channel outlasts its grace, and still has events to add.
         all_done(&mut sources).await?;
         drain.empty(&channel, &receiver).await;

@@ -12,6 +12,8 @@ use logchute_integration_tests::{
 };
 use serde_json::{Value, json};
 
+use crate::operator::{Site, file_sink};
+
 const LINES: &str = "field = 'log'";
 
 /// A collector with one `fluent` source and one file sink, which writes to `out`.
@@ -228,4 +230,28 @@ fn neither_source_is_open_to_the_network_by_default() {
             sandbox.run(role, &format!("check --config {role}.toml")).succeeds();
         }
     }
+}
+
+#[test]
+fn a_drain_waits_for_what_a_full_channel_has_kept_out() {
+    let (site, address) = (Site::new(), free_address());
+    site.write("out", "a file where the folder should be");
+    let source = format!("[sources.apps]\ntype = 'fluent'\nlisten = '{address}'\n{LINES}\n");
+    let mut collector =
+        site.start_collector(&format!("channel.max_size = '64KiB'\n{source}{}", file_sink("out", "out")));
+    collector.wait_for_log(&format!("listening on {address}"));
+    // One message, so that all of it has been read once any of it shows.
+    let chunk = chunks("app", Mode::Zstd, lines("a", 0..100_000).as_ref(), 100_000).remove(0);
+    let mut stream = connect(&address).unwrap();
+    stream.write_all(&chunk.message).unwrap();
+    site.collector_admin.wait_for_part("out", |sink| sink.problem_count > 0);
+
+    let mut drain = site.command("collector", "drain");
+    collector.wait_for_log("draining");
+    std::fs::remove_file(site.path("out")).unwrap();
+    let mut replies = Vec::new();
+    stream.read_to_end(&mut replies).unwrap();
+    assert_eq!(replies, chunk.ack);
+    drain.succeeds();
+    assert_eq!(verdict(&site, &Oracle::of("a", 100_000)), Verdict::PERFECT);
 }
