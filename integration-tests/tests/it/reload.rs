@@ -68,6 +68,23 @@ fn a_reload_that_cannot_work_leaves_the_old_config_running() {
 }
 
 #[test]
+fn a_stop_calls_off_a_reload_that_is_under_way() {
+    let site = Site::new();
+    // A sink that can neither write nor fail keeps the old pipeline from ending.
+    site.configure_collector("[sinks.out]\ntype = 'stdout'");
+    let mut collector = site.start_redirected("collector", "1<>unread");
+    site.log_lines(0..20_000);
+    let _agent = site.start_agent(WEB);
+    site.wait_until_staged(20_000);
+    for (signal, phase) in [(Signal::HUP, Phase::Reloading), (Signal::TERM, Phase::Stopping)] {
+        collector.signal(signal);
+        site.collector_admin.wait_until(&format!("{phase:?}"), |status| status.phase == phase);
+    }
+    collector.signal(Signal::TERM);
+    assert_says(&collector.fails(), &["stopped by a second signal"]);
+}
+
+#[test]
 fn a_backlog_moves_or_goes_only_when_the_operator_says_so() {
     let site = Site::new();
     site.write("broken", "a file where the folder should be");

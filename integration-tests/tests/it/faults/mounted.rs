@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use logchute_common::channel::{Changes, DiskStore, State, Store};
 use logchute_integration_tests::disk_image::DiskImage;
+use logchute_integration_tests::oracle::lines;
 use logchute_integration_tests::{Sandbox, Verdict, read_published, scale};
 
 use super::rig::{AGENT_DATA, COLLECTOR_DATA, LOGS, Rig, STORE, Setup, Side, WEB, preload};
+use crate::tailing::printing_collector;
 
 #[test]
 fn power_cuts_lose_and_repeat_nothing() {
@@ -119,6 +121,26 @@ fn the_oracle_catches_a_collector_that_skips_fsync() {
     let verdict = after_delivery_and_a_power_cut(vec![preload("libeatmydata1", "/libeatmydata.so")]);
     println!("without fsync: {verdict:?}");
     assert!(verdict.lost > 0);
+}
+
+#[test]
+fn a_spooled_file_is_not_forgotten_while_a_power_cut_could_bring_it_back() {
+    let sandbox = Sandbox::new();
+    let disk = DiskImage::mount(&sandbox.path("image"), &sandbox.path("in"));
+    let (collector, settings) = printing_collector(&sandbox, "type = 'spool'\ndir = 'in'");
+    // An archive that is cut short is sent, but not put away.
+    let packed = zstd::encode_all(lines("a", 0..100_000).as_slice(), 1).unwrap();
+    sandbox.write("in/a.zst", &packed[..packed.len() / 2]);
+    disk.sync();
+    sandbox.agent_once("agent", &settings).fails();
+    assert!(!collector.stdout().is_empty());
+
+    // Stands for an agent that was killed between deleting a file and syncing its folder.
+    fs::remove_file(sandbox.path("in/a.zst")).unwrap();
+    sandbox.agent_once("agent", &settings).succeeds();
+    disk.cut_power();
+    disk.restore_power();
+    assert!(!sandbox.path("in/a.zst").exists());
 }
 
 /// sled alone loses large values and large pages, which it puts in files that it never syncs.
